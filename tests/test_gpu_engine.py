@@ -90,7 +90,7 @@ def test_threads_share_an_engine(engine):
     [
         ({"aa": np.zeros(1)}, "no input `aa`; did you mean `a`"),
         ({"a": np.zeros((2, 32))}, "must be float32, not float64"),
-        ({"a": [1.0]}, "must be a NumPy array"),
+        ({"a": [1.0]}, "must be a NumPy array or support DLPack"),
         (batch(33), r"no profile takes a \[33, 32\].*\n.*a \[1..32, 32\]"),
         ({"a": np.zeros((3, 32), np.float32)}, "do not go together"),
     ],

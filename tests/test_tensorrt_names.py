@@ -7,7 +7,7 @@ from pathlib import Path
 
 import trtflow
 
-RUNTIME = [Path(trtflow.__file__).parent / "engine" / name for name in ("plan.py", "slot.py", "runtime.py")]
+RUNTIME = [Path(trtflow.__file__).parent / "engine" / f"{name}.py" for name in ("plan", "slot", "slots", "runtime")]
 CLASS_OF_VARIABLE = {
     "trt": "trt",
     "engine": "trt.ICudaEngine",

@@ -1,10 +1,20 @@
 """Full-size architectures with seeded weights, for machines that cannot download the real ones."""
 
+import torch
 import transformers as t
 
 
 def resnet_50():
     return t.ResNetForImageClassification(t.ResNetConfig(num_labels=1000))
+
+
+def mobilenet_v2():
+    model = t.MobileNetV2ForImageClassification(t.MobileNetV2Config(num_labels=1000))
+    # With the library's own initial weights, the activations fade to nothing.
+    for module in model.modules():
+        if isinstance(module, torch.nn.Conv2d):
+            torch.nn.init.kaiming_normal_(module.weight, nonlinearity="leaky_relu", a=0.5)
+    return model
 
 
 def vit_base():

@@ -1,18 +1,14 @@
 """The few CUDA driver calls that running an engine takes, with errors as exceptions."""
 
-from __future__ import annotations
-
-import ctypes
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cuda.bindings import driver
 
 from trtflow.errors import EngineError, MachineError
 
-if TYPE_CHECKING:
-    import numpy as np
-    from numpy.typing import NDArray
+ALIGNMENT = 256
+"""What TensorRT asks of a tensor's address."""
 
 
 def check(returned: tuple[Any, ...]) -> Any:
@@ -77,39 +73,33 @@ class DeviceMemory:
     def reserve(self, size: int) -> None:
         if size > self.size or not self.address:
             self.free()
-            self.address, self.size = self._allocate(max(size, 1)), size
+            self.address, self.size = int(check(driver.cuMemAlloc(max(size, 1)))), size
 
     def free(self) -> None:
         if self.address:
-            self._release()
+            driver.cuMemFree(self.address)
         self.address = self.size = 0
 
-    def _allocate(self, size: int) -> int:
-        return int(check(driver.cuMemAlloc(size)))
 
-    def _release(self) -> None:
-        driver.cuMemFree(self.address)
+def pin(address: int, size: int) -> bool:
+    """Unpinned memory is slower to copy, and no less right, so a system that refuses is no error."""
+    return not driver.cuMemHostRegister(address, size, 0)[0]
 
 
-class PinnedMemory(DeviceMemory):
-    def _allocate(self, size: int) -> int:
-        return int(check(driver.cuMemHostAlloc(size, 0)))
+def unpin(address: int) -> None:
+    driver.cuMemHostUnregister(address)
 
-    def _release(self) -> None:
-        driver.cuMemFreeHost(self.address)
 
-    def view(self, offset: int, shape: tuple[int, ...], dtype: np.dtype[Any]) -> NDArray[Any]:
-        # Not at the top: every run asks this module about the GPU, and a cached one needs nothing else of it.
-        import numpy as np
-
-        memory = (ctypes.c_byte * (self.size - offset)).from_address(self.address + offset)
-        return np.ndarray(shape, dtype, memoryview(memory))
+def is_pinned(address: int) -> bool:
+    return not driver.cuMemHostGetFlags(address)[0]
 
 
 class Stream:
     def __init__(self) -> None:
         self._handle = check(driver.cuStreamCreate(driver.CUstream_flags.CU_STREAM_NON_BLOCKING))
         self.address = int(self._handle)
+        flags = driver.CUevent_flags
+        self._mark = check(driver.cuEventCreate(int(flags.CU_EVENT_BLOCKING_SYNC) | int(flags.CU_EVENT_DISABLE_TIMING)))
 
     def upload(self, device: int, host: int, size: int) -> None:
         if size:
@@ -119,11 +109,31 @@ class Stream:
         if size:
             check(driver.cuMemcpyDtoHAsync(host, device, size, self._handle))
 
+    def copy(self, to: int, source: int, size: int) -> None:
+        if size:
+            check(driver.cuMemcpyDtoDAsync(to, source, size, self._handle))
+
     def scribble(self, device: int, size: int) -> None:
-        check(driver.cuMemsetD8Async(device, 0xFF, size, self._handle))
+        if size:
+            check(driver.cuMemsetD8Async(device, 0xFF, size, self._handle))
 
     def wait(self) -> None:
+        """Spins, as the driver does unless the process has told it otherwise."""
         check(driver.cuStreamSynchronize(self._handle))
+
+    def drain(self) -> None:
+        """For cleaning up, which must go on after a failed run too."""
+        driver.cuStreamSynchronize(self._handle)
+
+    def mark(self) -> None:
+        check(driver.cuEventRecord(self._mark, self._handle))
+
+    def sleep_until_mark(self) -> None:
+        check(driver.cuEventSynchronize(self._mark))
+
+    def is_idle(self) -> bool:
+        status = driver.cuStreamQuery(self._handle)
+        return bool(status[0] != driver.CUresult.CUDA_ERROR_NOT_READY and check(status) is None)
 
     def capture(self, enqueue: Callable[[], None]) -> Any:
         """A CUDA graph of what `enqueue` puts on this stream, or None where that cannot be captured."""
@@ -160,6 +170,7 @@ class Stream:
                 driver.cuEventDestroy(event)
 
     def destroy(self) -> None:
+        driver.cuEventDestroy(self._mark)
         driver.cuStreamDestroy(self._handle)
 
 

@@ -4,21 +4,23 @@ import functools
 import logging
 import mmap
 import re
+import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
-from trtflow.engine import backends, cuda, rtx
+from trtflow.engine import backends, cuda, kernel_files, rtx
+from trtflow.engine.device_arrays import DeviceArray
 from trtflow.engine.misfits import misfits
 from trtflow.engine.plan_header import PlanHeader
 from trtflow.errors import EngineError, InputError, MachineError, UnusableGpuError, did_you_mean
 from trtflow.signature import describe_shape
 
-Arrays = Mapping[str, NDArray[Any]]
+Arrays = Mapping[str, Any]
+"""NumPy arrays, or `DeviceArray`s."""
 Extent = tuple[int, ...]
 """What a profile bounds: a tensor's shape, or a shape tensor's values."""
 
@@ -69,7 +71,14 @@ def logger_for(backend: str) -> Any:
 
 class Plan:
     def __init__(
-        self, file: Path, header: PlanHeader | None, backend: str, device: int, *, allow_host_code: bool
+        self,
+        file: Path,
+        header: PlanHeader | None,
+        backend: str,
+        device: int,
+        *,
+        allow_host_code: bool,
+        keep_kernels: bool,
     ) -> None:
         trt: Any = backends.load(backend)
         self.trt, self.logger, self.is_rtx = trt, logger_for(backend), backend == "rtx"
@@ -84,15 +93,18 @@ class Plan:
             runtime.engine_host_code_allowed = True
         with file.open("rb") as stream, mmap.mmap(stream.fileno(), 0, access=mmap.ACCESS_READ) as content:
             self.engine = engine = runtime.deserialize_cuda_engine(content)
+            kept_in = kernel_files.name_for(content, [gpu, trt.__version__]) if keep_kernels else None
         if engine is None:
             raise self._refusal()
         if engine.streamable_weights_size:
             engine.weight_streaming_budget_v2 = engine.get_weight_streaming_automatic_budget()
         self._config = rtx.context_config(trt, engine) if self.is_rtx else None
-        self._kernels = rtx.share_kernels(self._config) if self.is_rtx else None
+        self.kernels = rtx.Kernels(self._config, kept_in) if self.is_rtx else None
         # TensorRT-RTX may take a plan for another GPU, and refuse only its first context.
         if self._known:
             self.new_context()
+        self.setting_up = threading.RLock()
+        """Held while a context may compile kernels into the cache that all of them share."""
         self.inputs: dict[str, TensorInfo] = {}
         self.outputs: dict[str, TensorInfo] = {}
         for name in map(engine.get_tensor_name, range(engine.num_io_tensors)):
@@ -142,8 +154,8 @@ class Plan:
         extents = []
         for name, info in self.inputs.items():
             array = arrays[name]
-            if not isinstance(array, np.ndarray | np.generic):
-                raise InputError(f"`{name}` must be a NumPy array, not {type(array).__name__}")
+            if info.on_host and isinstance(array, DeviceArray):
+                raise InputError(f"`{name}` decides shapes, so TensorRT reads it on the CPU; give a NumPy array")
             if array.dtype != info.dtype:
                 raise InputError(f"`{name}` must be {info.dtype}, not {array.dtype}; use .astype('{info.dtype}')")
             if info.on_host and array.shape != info.shape:
@@ -170,7 +182,9 @@ class Plan:
         raise InputError(f"no profile takes {given}. The engine takes:{offered}")
 
     def close(self) -> None:
-        self._config = self._kernels = self.engine = self._runtime = None
+        if self.kernels:
+            self.kernels.keep()
+        self._config = self.kernels = self.engine = self._runtime = None
 
 
 def _within(extent: Extent, low: Extent, high: Extent) -> bool:

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+from trtflow.engine import kernel_files
+
 
 def context_config(trt: Any, engine: Any) -> Any:
     config = engine.create_runtime_config()
@@ -11,11 +13,20 @@ def context_config(trt: Any, engine: Any) -> Any:
     return config
 
 
-def share_kernels(config: Any) -> Any:
-    """Lets every context reuse what another has compiled. The cache must outlive them."""
-    cache = config.create_runtime_cache()
-    config.set_runtime_cache(cache)
-    return cache
+class Kernels:
+    """Lets every context reuse what another has compiled, in this process or an earlier one. It must outlive them."""
+
+    def __init__(self, config: Any, name: str | None) -> None:
+        self._cache, self._name = config.create_runtime_cache(), name
+        kept = kernel_files.read(name) if name else None
+        # TensorRT-RTX refuses kernels from another driver, and compiles them again.
+        self._kept_bytes = len(kept) if kept and self._cache.deserialize(kept) else 0
+        config.set_runtime_cache(self._cache)
+
+    def keep(self) -> None:
+        if self._name and (compiled := self._cache.serialize()) and compiled.nbytes > self._kept_bytes:
+            kernel_files.write(self._name, bytes(compiled))
+            self._kept_bytes = compiled.nbytes
 
 
 def is_capturable(context: Any, stream: int) -> bool:

@@ -1,31 +1,54 @@
 """The one runtime, for validation, the benchmark and users."""
 
+import contextlib
+import itertools
 import os
 import threading
+import time
 import weakref
-from collections.abc import Iterable
-from contextlib import ExitStack
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
 from numpy.typing import NDArray
 
 from trtflow.engine import backends, cuda, extensions
+from trtflow.engine.device_arrays import DeviceArray, taken_in
+from trtflow.engine.host_memory import Block, Layout
+from trtflow.engine.keeping_warm import Warmer
+from trtflow.engine.lane import Call, Lane
 from trtflow.engine.misfits import why_damaged
-from trtflow.engine.plan import Arrays, Extent, Plan, TensorInfo, logger_for
+from trtflow.engine.plan import Arrays, Plan, TensorInfo, logger_for
 from trtflow.engine.plan_header import read_plan_header
-from trtflow.engine.slot import Slot
-from trtflow.errors import EngineError, InputError
+from trtflow.engine.slot import Binding
+from trtflow.engine.slots import CALLS_UNTIL_HOT
+from trtflow.engine.waiting import POLICIES, Policy
+from trtflow.errors import EngineError, InputError, did_you_mean
 
-_CALLS_UNTIL_HOT = 3
-_SHAPES_COUNTED = 4096
+_MOST_STREAMS = 16
+_LANES_TO_OVERLAP = 2
 
-_Key = tuple[tuple[Extent, ...], int | None]
 _Path = str | os.PathLike[str]
 
 
+@dataclass(frozen=True)
+class Borrowed:
+    """A context without a CUDA graph, and the three parts of a call, each of which only enqueues."""
+
+    plan: Plan
+    context: Any
+    profile: int
+    stream: cuda.Stream
+    upload: Callable[[], object]
+    enqueue: Callable[[], None]
+    download: Callable[[], object]
+
+
 class Engine:
-    """Runs a TensorRT plan on NumPy arrays, bound by name. Threads may share one; their calls take turns.
+    """Runs a TensorRT plan on NumPy or device arrays, bound by name. Threads may share one.
 
     A shape that keeps coming gets a context and a CUDA graph of its own, up to `max_graphs` shapes.
     """
@@ -39,38 +62,40 @@ class Engine:
         plugins: Iterable[_Path] = (),
         weights: _Path | None = None,
         max_graphs: int = 16,
+        streams: int = 1,
+        wait: Policy = "auto",
+        keep_warm: float | None = None,
+        kernel_cache: bool = True,
         allow_host_code: bool = False,
     ) -> None:
+        if not 1 <= streams <= _MOST_STREAMS:
+            raise InputError(f"`streams` must be from 1 to {_MOST_STREAMS}, not {streams}")
+        self._device, self._streams, self._turns = device, streams, itertools.count()
+        self._warmer: Warmer | None = None
+        self._lanes: list[Lane] = []
+        self._pinned: list[Block] = []
+        self.wait, self.keep_warm, self._last_call = wait, keep_warm, 0.0
         file = Path(plan)
         if not file.is_file() or not file.stat().st_size:
             raise InputError(f"there is no plan at {file}")
         header = read_plan_header(file)
         if damage := why_damaged(file, header):
             raise InputError(damage)
-        self._lock = threading.Lock()
-        self._max_graphs = max_graphs
-        self._hot: dict[_Key, Slot] = {}
-        self._general: dict[int, Slot] = {}
-        self._calls: dict[_Key, tuple[int, int]] = {}
-        """The profile and the number of calls so far, for shapes that have no graph."""
-        self._cuda = cuda.Context(device)
-        self._resources = ExitStack()
-        self._close = weakref.finalize(self, _release, self._cuda, self._resources)
+        self._cuda, resources = cuda.Context(device), contextlib.ExitStack()
+        self._close = weakref.finalize(self, _release, self._cuda, self._lanes, self._pinned, resources)
         backend = backends.choose(
             header.backend if header and backend == "auto" else backend, backends.installed(), has_gpu=True
         )
         trt, logger = backends.load(backend), logger_for(backend)
         with self._cuda:
             extensions.load_plugins(trt, logger, plugins)
-            self._stream, self._activations = cuda.Stream(), cuda.DeviceMemory()
-            self._resources.callback(self._stream.destroy)
-            self._resources.callback(self._activations.free)
-            self._plan = Plan(file, header, backend, device, allow_host_code=allow_host_code)
-            self._resources.callback(self._plan.close)
+            self._plan = Plan(file, header, backend, device, allow_host_code=allow_host_code, keep_kernels=kernel_cache)
+            resources.callback(self._plan.close)
             engine = self._plan.engine
             if weights or extensions.lacks_weights(trt, engine):
                 extensions.refit(trt, logger, engine, Path(weights or file.with_suffix(".onnx")))
-            self._activations.reserve(engine.device_memory_size_v2)
+            # A lane takes memory only once it is used.
+            self._lanes += [Lane(self._plan, self._cuda, max_graphs) for _ in range(max(streams, _LANES_TO_OVERLAP))]
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
@@ -80,57 +105,182 @@ class Engine:
     def outputs(self) -> dict[str, TensorInfo]:
         return dict(self._plan.outputs)
 
-    def run(self, inputs: Arrays, *, profile: int | None = None) -> dict[str, NDArray[Any]]:
-        """Returns new arrays, which later calls leave alone. By default it takes the tightest profile."""
-        key = (self._plan.extents(inputs), profile)
-        with self._lock, self._entered():
-            if slot := self._hot.get(key):
-                return slot.run(inputs, key[0])
-            return self._run_without_graph(inputs, key, calls=1)[0]
+    @property
+    def wait(self) -> Policy:
+        return self._wait
 
-    def __call__(self, /, **inputs: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    @wait.setter
+    def wait(self, policy: Policy) -> None:
+        if policy not in POLICIES:
+            raise InputError(f"`wait` must be auto, spin or block, not {policy!r}")
+        self._wait = policy
+
+    @property
+    def keep_warm(self) -> float | None:
+        """The idle seconds after which the last call's kernels run again."""
+        return self._warmer.seconds if self._warmer else None
+
+    @keep_warm.setter
+    def keep_warm(self, seconds: float | None) -> None:
+        if seconds is not None and (isinstance(seconds, bool) or not 0 < seconds < threading.TIMEOUT_MAX):
+            raise InputError(f"`keep_warm` must be None or a number of seconds, such as 0.05, not {seconds}")
+        if self._warmer:
+            self._warmer.stop()
+        self._warmer = None if seconds is None else Warmer(seconds, self._rerun_if_idle)
+
+    def run(self, inputs: Arrays, *, profile: int | None = None, out: Arrays | None = None) -> dict[str, Any]:
+        """Returns new arrays, which later calls leave alone, or for the names in `out` those device arrays, filled."""
+        lane = self._free_lane()
+        try:
+            arrays, binding, room = self._bound(lane, inputs, profile, out)
+            with self._cuda:
+                call = lane.start(arrays, binding, self._wait, out=room)
+                lane.finish(self._wait)
+        finally:
+            self._last_call = time.monotonic()
+            lane.lock.release()
+        return self._in_order(call, out)
+
+    def __call__(self, /, **inputs: Any) -> dict[str, Any]:
         return self.run(inputs)
+
+    def map(self, batches: Iterable[Arrays], *, profile: int | None = None) -> Iterator[dict[str, NDArray[Any]]]:
+        """Each batch's outputs, in order. The next batch is made and sent while the GPU works on earlier ones."""
+        under_way: deque[tuple[Lane, Call]] = deque()
+        try:
+            for lane, inputs in zip(itertools.cycle(self._lanes), batches):
+                with lane.lock:
+                    arrays, binding, _ = self._bound(lane, inputs, profile)
+                    with self._cuda:
+                        under_way.append((lane, lane.start(arrays, binding, self._wait, let_go=True)))
+                if len(under_way) == len(self._lanes):
+                    yield self._finished(*under_way.popleft())
+        except Exception:
+            # The batches before a bad one have their results, as in a plain loop.
+            yield from itertools.starmap(self._finished, under_way)
+            raise
+        yield from itertools.starmap(self._finished, under_way)
 
     def warm_up(self, inputs: Arrays, *, profile: int | None = None) -> bool:
         """Compiles and captures for these shapes now. Returns whether they have a CUDA graph."""
-        key = (self._plan.extents(inputs), profile)
-        with self._lock, self._entered():
-            if key not in self._hot:
-                self._run_without_graph(inputs, key, calls=_CALLS_UNTIL_HOT)
-            return key in self._hot
+        for lane in self._lanes[: self._streams]:
+            with lane.lock:
+                call = self._warm(lane, inputs, profile)
+        return call.slot.graph is not None
+
+    def pinned_inputs(self, like: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
+        """Arrays of the same shapes and types, to fill and pass again and again. The GPU reads them directly."""
+        layout = Layout({name: (array.shape, array.dtype) for name, array in like.items()})
+        with self._lanes[0].lock, self._entered():
+            block = next((block for block in self._pinned if not block.is_lent), None)
+            if block is None:
+                self._pinned.append(block := Block())
+            block.reserve(layout.size)
+            return layout.views(block.lend())
 
     def time_on_gpu(self, inputs: Arrays, runs: int) -> list[float]:
         """Seconds that each of `runs` runs takes on the GPU, without transfers."""
-        key = (self._plan.extents(inputs), None)
-        with self._lock, self._entered():
-            slot = self._hot.get(key) or self._run_without_graph(inputs, key, calls=_CALLS_UNTIL_HOT)[1]
-            slot.run(inputs, key[0])
-            return slot.time_on_gpu(runs)
+        with (lane := self._lanes[0]).lock:
+            call = self._warm(lane, inputs, None)
+            with self._cuda:
+                return lane.stream.time(call.slot.enqueue, runs)
+
+    def footprint(self) -> dict[str, Any]:
+        """The bytes that trtflow has allocated so far. TensorRT allocates the weights itself."""
+        with self._lanes[0].lock, self._entered():
+            engine, slots = self._plan.engine, [slot for lane in self._lanes for slot in lane.slots]
+            profiles = range(engine.num_optimization_profiles)
+            return {
+                "activations": sum(lane.slots.activations.size for lane in self._lanes),
+                "activations_by_profile": list(map(engine.get_device_memory_size_for_profile_v2, profiles)),
+                "io": sum(slot.input_memory.size + slot.output_memory.size for slot in slots),
+                "pinned": sum(block.size for lane in self._lanes for block in lane.blocks)
+                + sum(block.size for block in self._pinned),
+            }
+
+    @contextlib.contextmanager
+    def borrowed(self, inputs: Arrays) -> Iterator[Borrowed]:
+        """For looking into a run. The context has just run these inputs, and is thrown away afterwards."""
+        with (lane := self._lanes[0]).lock:
+            arrays, binding, _ = self._bound(lane, inputs, None)
+            with self._cuda, contextlib.closing(lane.slots.new(binding)) as slot:
+                lane.finish(self._wait)
+                slot.bind(arrays, binding)
+                lane.upload(slot, arrays)
+                slot.enqueue()
+                lane.stream.wait()
+                try:
+                    upload, download = partial(lane.upload_again, slot), partial(lane.download, slot)
+                    yield Borrowed(slot.plan, slot.context, slot.profile, lane.stream, upload, slot.enqueue, download)
+                finally:
+                    lane.stream.drain()
+
+    def _free_lane(self) -> Lane:
+        """With its lock held."""
+        for lane in self._lanes[: self._streams]:
+            if lane.lock.acquire(blocking=False):
+                return lane
+        lane = self._lanes[next(self._turns) % self._streams]
+        lane.lock.acquire()
+        return lane
 
     def _entered(self) -> cuda.Context:
         if not self._close.alive:
             raise EngineError("this engine has been closed")
         return self._cuda
 
-    def _run_without_graph(self, inputs: Arrays, key: _Key, calls: int) -> tuple[dict[str, NDArray[Any]], Slot]:
-        profile, earlier = self._calls.get(key) or (self._plan.tightest_profile(*key), 0)
-        if profile not in self._general:
-            self._general[profile] = Slot(self._plan, profile, self._stream, self._activations)
-            self._resources.callback(self._general[profile].close)
-        slot = self._general[profile]
-        outputs = slot.run(inputs, key[0])
-        if len(self._calls) >= _SHAPES_COUNTED:
-            self._calls.clear()
-        self._calls[key] = profile, earlier + calls
-        turned_hot = earlier < _CALLS_UNTIL_HOT <= earlier + calls
-        if turned_hot and len(self._hot) < self._max_graphs and slot.capture():
-            self._hot[key] = self._general.pop(profile)
-        return outputs, slot
+    def _bound(
+        self, lane: Lane, inputs: Arrays, profile: int | None, out: Arrays | None = None
+    ) -> tuple[Arrays, Binding, dict[str, DeviceArray]]:
+        self._entered()
+        device, stream = self._device, lane.stream.address
+        arrays = {name: taken_in(name, array, device, stream) for name, array in inputs.items()}
+        room = {name: taken_in(name, array, device, stream) for name, array in (out or {}).items()}
+        for name, array in room.items():
+            self._check_out(name, array)
+        # A view that starts at an address which TensorRT cannot take is copied, on the GPU.
+        in_place = [
+            (name, array.address)
+            for name, array in (arrays | room).items()
+            if isinstance(array, DeviceArray) and array.address and not array.address % cuda.ALIGNMENT
+        ]
+        return arrays, Binding(self._plan.extents(arrays), profile, tuple(sorted(in_place))), room
+
+    def _check_out(self, name: str, array: Any) -> None:
+        if not (info := self._plan.outputs.get(name)):
+            raise InputError(f"out: the engine has no output `{name}`{did_you_mean(name, self._plan.outputs)}")
+        if info.on_host or not isinstance(array, DeviceArray):
+            raise InputError(f"out: `{name}` must be on the GPU, and no shape tensor; leave it out for a NumPy array")
+        if array.dtype != info.dtype or array.address % cuda.ALIGNMENT:
+            raise InputError(f"out: `{name}` must be {info.dtype}, at an address that {cuda.ALIGNMENT} divides")
+
+    def _warm(self, lane: Lane, inputs: Arrays, profile: int | None) -> Call:
+        arrays, binding, _ = self._bound(lane, inputs, profile)
+        with self._cuda:
+            call = lane.start(arrays, binding, self._wait, calls=CALLS_UNTIL_HOT)
+            lane.finish(self._wait)
+        return call
+
+    def _finished(self, lane: Lane, call: Call) -> dict[str, Any]:
+        with lane.lock, self._entered():
+            if call.outputs is None:
+                lane.finish(self._wait)
+        self._last_call = time.monotonic()
+        return self._in_order(call, None)
+
+    def _in_order(self, call: Call, out: Arrays | None) -> dict[str, Any]:
+        outputs = {**(call.outputs or {}), **(out or {})}
+        return {name: outputs[name] for name in self._plan.outputs}
+
+    def _rerun_if_idle(self, seconds: float) -> None:
+        if self._lanes and time.monotonic() - self._last_call >= seconds:
+            with (lane := self._lanes[0]).lock, self._entered():
+                lane.rerun()
 
     def close(self) -> None:
-        """Frees the GPU's memory now, without waiting for garbage collection."""
-        with self._lock:
-            self._close()
+        """Frees the GPU's memory now, without waiting for garbage collection. Results stay valid."""
+        self.keep_warm = None
+        self._close()
 
     def __enter__(self) -> Self:
         return self
@@ -139,7 +289,11 @@ class Engine:
         self.close()
 
 
-def _release(device: cuda.Context, resources: ExitStack) -> None:
-    with device:
-        resources.close()
+def _release(device: cuda.Context, lanes: list[Lane], pinned: list[Block], resources: contextlib.ExitStack) -> None:
+    with device, resources:
+        for lane in lanes:
+            with lane.lock:
+                lane.close()
+        for block in pinned:
+            block.free()
     device.release()

@@ -1,40 +1,28 @@
-"""An execution context with its buffers, set up for one shape at a time."""
+"""An execution context with its device buffers, set up for one shape at a time."""
 
 import functools
-import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from trtflow.engine import cuda, rtx
-from trtflow.engine.plan import Arrays, Extent, Plan, TensorInfo
+from trtflow.engine.device_arrays import DeviceArray
+from trtflow.engine.host_memory import Block, Layout
+from trtflow.engine.plan import Arrays, Extent, Plan
+from trtflow.engine.waiting import Waiter
 from trtflow.errors import EngineError, InputError
+from trtflow.signature import describe_shape
 
-_ALIGNMENT = 256
 
+class Binding(NamedTuple):
+    """All that a CUDA graph is tied to."""
 
-class _Arena:
-    """Tensors side by side in one pinned and one device block, so that a single copy moves them all."""
-
-    def __init__(self) -> None:
-        self.host, self.device = cuda.PinnedMemory(), cuda.DeviceMemory()
-        self.views: dict[str, NDArray[Any]] = {}
-        self.device_bytes = 0
-
-    def lay_out(self, context: Any, infos: Mapping[str, TensorInfo], shapes: Mapping[str, Extent]) -> None:
-        offsets, end, self.device_bytes = {}, 0, 0
-        for name in sorted(shapes, key=lambda name: infos[name].on_host):
-            offsets[name] = end
-            end += (math.prod(shapes[name]) * infos[name].dtype.itemsize // _ALIGNMENT + 1) * _ALIGNMENT
-            if not infos[name].on_host:
-                self.device_bytes = end
-        self.host.reserve(end)
-        self.device.reserve(self.device_bytes)
-        self.views = {name: self.host.view(offsets[name], shapes[name], infos[name].dtype) for name in shapes}
-        for name, offset in offsets.items():
-            context.set_tensor_address(name, (self.host if infos[name].on_host else self.device).address + offset)
+    extents: tuple[Extent, ...]
+    profile: int | None
+    in_place: tuple[tuple[str, int], ...]
+    """The addresses of the caller's device arrays."""
 
 
 @functools.cache
@@ -59,102 +47,97 @@ def _allocator_class(trt: Any) -> Any:
 
 class Slot:
     def __init__(self, plan: Plan, profile: int, stream: cuda.Stream, activations: cuda.DeviceMemory) -> None:
-        self._plan, self._stream, self._activations = plan, stream, activations
-        self._context = context = plan.new_context()
+        self.plan, self.profile, self.stream, self._activations = plan, profile, stream, activations
+        self.context = context = plan.new_context()
         if not context.set_optimization_profile_async(profile, stream.address):
             raise EngineError(f"cannot select profile {profile}: {plan.logger.take_errors()}")
         context.set_device_memory(activations.address, activations.size)
-        self._inputs, self._outputs = _Arena(), _Arena()
+        self.input_memory, self.output_memory = cuda.DeviceMemory(), cuda.DeviceMemory()
+        self._host_inputs, self._host_outputs = Block(), Block()
         self._allocators: dict[str, Any] = {}
-        self._extents: tuple[Extent, ...] | None = None
-        self._graph: Any = None
-        self._compute_graph: Any = None
+        self.binding: Binding | None = None
+        self.graph: Any = None
 
-    def run(self, arrays: Arrays, extents: tuple[Extent, ...]) -> dict[str, NDArray[Any]]:
-        if extents != self._extents:
-            self._reshape(arrays, extents)
-        for name, view in self._inputs.views.items():
+    def bind(self, arrays: Arrays, binding: Binding) -> None:
+        plan, context, in_place = self.plan, self.context, dict(binding.in_place)
+        self.binding, self.waiter = None, Waiter()
+        shapes = {name: arrays[name].shape for name in plan.inputs}
+        self.inputs, on_host = self._lay_out(shapes, in_place, self.input_memory, self._host_inputs)
+        for name, view in on_host.items():
             np.copyto(view, arrays[name])
-        if self._graph is None:
-            self._enqueue_with_transfers()
-        else:
-            self._stream.launch(self._graph)
-        self._stream.wait()
-        views = self._outputs.views
-        return {name: views[name].copy() if name in views else self._fetch(name) for name in self._plan.outputs}
-
-    def capture(self) -> bool:
-        """Freezes the slot at the shape that it last ran: a graph holds the context's state and addresses."""
-        capturable = not self._allocators and not any(info.on_host for info in self._plan.outputs.values())
-        if capturable and (not self._plan.is_rtx or rtx.is_capturable(self._context, self._stream.address)):
-            self._graph = self._stream.capture(self._enqueue_with_transfers)
-            self._plan.logger.take_errors()
-            self._forget_results()
-        return self._graph is not None
-
-    def _forget_results(self) -> None:
-        """A graph that missed a copy or a kernel would otherwise hand back the last run's results, and look right."""
-        for memory in (self._inputs.device, self._outputs.device, self._activations):
-            self._stream.scribble(memory.address, memory.size)
-        self._outputs.host.view(0, (self._outputs.host.size,), np.dtype(np.uint8)).fill(0xFF)
-        self._stream.wait()
-
-    def time_on_gpu(self, count: int) -> list[float]:
-        """Reruns the last inputs, which are still on the GPU."""
-        if self._graph is not None and self._compute_graph is None:
-            self._compute_graph = self._stream.capture(self._enqueue)
-        if self._compute_graph is None:
-            return self._stream.time(self._enqueue, count)
-        return self._stream.time(lambda: self._stream.launch(self._compute_graph), count)
-
-    def _reshape(self, arrays: Arrays, extents: tuple[Extent, ...]) -> None:
-        plan, context = self._plan, self._context
-        self._extents = None
-        self._inputs.lay_out(context, plan.inputs, {name: arrays[name].shape for name in plan.inputs})
-        accepted = True
-        for name, info in plan.inputs.items():
-            accepted &= context.set_input_shape(name, arrays[name].shape)
-            if info.on_host:
-                np.copyto(self._inputs.views[name], arrays[name])
+        accepted = all([context.set_input_shape(name, shape) for name, shape in shapes.items()])  # noqa: C419
         try:
             accepted = accepted and not context.infer_shapes()
         except RuntimeError:
             accepted = False
         if not accepted:
             raise InputError(f"these input shapes do not go together: {plan.logger.take_errors()}")
-        shapes = {name: tuple(context.get_tensor_shape(name)) for name in plan.outputs}
-        for name, shape in shapes.items():
+        self._shapes = {name: tuple(context.get_tensor_shape(name)) for name in plan.outputs}
+        for name, shape in self._shapes.items():
             if -1 in shape and name not in self._allocators:
                 self._allocators[name] = _allocator_class(plan.trt)()
                 context.set_output_allocator(name, self._allocators[name])
-        known = {name: shape for name, shape in shapes.items() if name not in self._allocators}
-        self._outputs.lay_out(context, plan.outputs, known)
-        self._extents = extents
+        known = {name: shape for name, shape in self._shapes.items() if name not in self._allocators}
+        self.outputs, self._shape_tensors = self._lay_out(known, in_place, self.output_memory, self._host_outputs)
+        self.binding = binding
 
-    def _enqueue(self) -> None:
-        context = self._context
-        if not context.execute_async_v3(self._stream.address):
-            raise EngineError(f"TensorRT failed to run the engine: {self._plan.logger.take_errors()}")
+    def _lay_out(
+        self, shapes: Mapping[str, Extent], in_place: Mapping[str, int], device: cuda.DeviceMemory, host: Block
+    ) -> tuple[Layout, dict[str, NDArray[Any]]]:
+        """Returns the layout of those in the slot's own device memory, and views of the shape tensors."""
+        context, infos = self.context, self.plan.inputs | self.plan.outputs
+        own = {name: (shape, infos[name].dtype) for name, shape in shapes.items() if name not in in_place}
+        on_device = Layout({name: tensor for name, tensor in own.items() if not infos[name].on_host})
+        on_host = Layout({name: tensor for name, tensor in own.items() if infos[name].on_host})
+        addresses = {name: in_place[name] for name in shapes if name in in_place}
+        for layout, memory in ((on_device, device), (on_host, host)):
+            if layout.size:
+                memory.reserve(layout.size)
+            addresses |= {name: memory.address + offset for name, offset in layout.offsets.items()}
+        for name, address in addresses.items():
+            context.set_tensor_address(name, address)
+        return on_device, on_host.views(host.bytes) if on_host.size else {}
 
-    def _enqueue_with_transfers(self) -> None:
-        inputs, outputs = self._inputs, self._outputs
-        self._stream.upload(inputs.device.address, inputs.host.address, inputs.device_bytes)
-        self._enqueue()
-        self._stream.download(outputs.host.address, outputs.device.address, outputs.device_bytes)
+    def check_room(self, out: Mapping[str, DeviceArray]) -> None:
+        for name, array in out.items():
+            if name in self._allocators:
+                raise InputError(f"the size of `{name}` depends on the data, so it cannot be in `out`")
+            if array.shape != self._shapes[name]:
+                raise InputError(f"out: `{name}` must have shape {describe_shape(self._shapes[name])}")
 
-    def _fetch(self, name: str) -> NDArray[Any]:
-        allocator = self._allocators[name]
-        array = np.empty(allocator.shape, self._plan.outputs[name].dtype)
-        self._stream.download(array.ctypes.data, allocator.memory.address, array.nbytes)
-        self._stream.wait()
-        return array
+    def enqueue(self) -> None:
+        context = self.context
+        if self.graph is not None:
+            return self.stream.launch(self.graph)
+        with self.plan.setting_up:
+            if not context.execute_async_v3(self.stream.address):
+                raise EngineError(f"TensorRT failed to run the engine: {self.plan.logger.take_errors()}")
+        return None
+
+    def capture(self) -> bool:
+        """Freezes the slot as it last ran: a graph holds the context's state and addresses."""
+        capturable = not self._allocators and not self._shape_tensors
+        if capturable and (not self.plan.is_rtx or rtx.is_capturable(self.context, self.stream.address)):
+            self.graph = self.stream.capture(self.enqueue)
+            self.plan.logger.take_errors()
+            # A graph that missed a kernel would otherwise hand back the last run's results, and look right.
+            for memory in (self.output_memory, self._activations):
+                self.stream.scribble(memory.address, memory.size)
+        return self.graph is not None
+
+    def fetch_the_rest(self) -> dict[str, NDArray[Any]]:
+        """Once the run has ended: shape tensors, and outputs whose size depends on the data."""
+        fetched = {name: view.copy() for name, view in self._shape_tensors.items()}
+        for name, allocator in self._allocators.items():
+            array = fetched[name] = np.empty(allocator.shape, self.plan.outputs[name].dtype)
+            self.stream.download(array.ctypes.data, allocator.memory.address, array.nbytes)
+            self.stream.wait()
+        return fetched
 
     def close(self) -> None:
-        cuda.destroy_graph(self._graph)
-        cuda.destroy_graph(self._compute_graph)
-        self._graph = self._compute_graph = self._context = None
-        for arena in (self._inputs, self._outputs):
-            arena.host.free()
-            arena.device.free()
-        for allocator in self._allocators.values():
-            allocator.memory.free()
+        cuda.destroy_graph(self.graph)
+        self.graph = self.context = None
+        for memory in (self.input_memory, self.output_memory, *(each.memory for each in self._allocators.values())):
+            memory.free()
+        self._host_inputs.free()
+        self._host_outputs.free()

@@ -1,0 +1,60 @@
+"""Pinned host memory, and tensors laid out in it."""
+
+import math
+import mmap
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from trtflow.engine import cuda
+
+
+class Layout:
+    """Tensors side by side, so that a single copy moves them all."""
+
+    def __init__(self, tensors: Mapping[str, tuple[tuple[int, ...], np.dtype[Any]]]) -> None:
+        self._tensors, self.offsets, self.size = tensors, dict[str, int](), 0
+        for name, (shape, dtype) in tensors.items():
+            self.offsets[name] = self.size
+            self.size += (math.prod(shape) * dtype.itemsize // cuda.ALIGNMENT + 1) * cuda.ALIGNMENT
+
+    def views(self, memory: NDArray[np.uint8]) -> dict[str, NDArray[Any]]:
+        return {name: np.ndarray(*tensor, memory, self.offsets[name]) for name, tensor in self._tensors.items()}
+
+
+class Block:
+    """Ordinary pages, pinned in place. Unlike the driver's own, views of them stay valid after `free`."""
+
+    def __init__(self) -> None:
+        self.address = self.size = 0
+        self._is_pinned = False
+        self._lent: weakref.ref[Any] | None = None
+
+    def reserve(self, size: int) -> None:
+        if size > self.size or not self.address:
+            # Shapes that creep upwards would otherwise pin anew at every call.
+            size = max(size, self.size * 3 // 2, 1)
+            self.free()
+            self._pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+            self.bytes = np.frombuffer(self._pages, np.uint8)
+            self.address, self.size = self.bytes.ctypes.data, size
+            self._is_pinned = cuda.pin(self.address, size)
+
+    def lend(self) -> NDArray[np.uint8]:
+        """NumPy makes this array the base of all its views, so the block is lent while any of them lives."""
+        memory = np.frombuffer(self._pages, np.uint8)
+        self._lent = weakref.ref(memory)
+        return memory
+
+    @property
+    def is_lent(self) -> bool:
+        return self._lent is not None and self._lent() is not None
+
+    def free(self) -> None:
+        if self._is_pinned:
+            cuda.unpin(self.address)
+        self._is_pinned, self._lent = False, None
+        self.address = self.size = 0
