@@ -2,7 +2,7 @@
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
 import onnx_ir as ir
@@ -19,11 +19,17 @@ from trtflow.graph.fusions import FIRST_OPSET
 from trtflow.graph.fusions.attention import fuse_attention
 from trtflow.graph.fusions.gelu import fuse_gelu
 from trtflow.graph.fusions.normalization import fuse_normalization
+from trtflow.graph.idle_masks import drop_idle_masks
 from trtflow.graph.integers import widen_integers
 from trtflow.graph.nodes import values_in
 from trtflow.graph.normal_form import lift_constants, name_uniquely, normalize, remove_dead_nodes
 from trtflow.graph.opsets import convert_opset
 from trtflow.graph.preprocessing import Folding, fold_preprocessing
+from trtflow.graph.rewrites import FUSION_NEEDED
+from trtflow.graph.rewrites.convolutions import fold_stem, multiply_patches
+from trtflow.graph.rewrites.sequence_first import put_sequence_first
+from trtflow.graph.rewrites.tanh_gelu import approximate_gelu
+from trtflow.graph.selections import select_early
 from trtflow.graph.shapes import infer_shapes
 from trtflow.graph.simplifying import simplify
 from trtflow.graph.transposes import merge_transposes
@@ -34,6 +40,12 @@ _MOST_ROUNDS = 4
 _LONGEST_SHARED_CONSTANT = 64
 _FUSIONS = {"gelu": fuse_gelu, "normalization": fuse_normalization, "attention": fuse_attention}
 """Attention comes last, or it would take the last factor of a GELU for its own scale."""
+_REWRITES = {
+    "stem": fold_stem,
+    "patches": multiply_patches,
+    "tanh_gelu": approximate_gelu,
+    "sequence_first": put_sequence_first,
+}
 
 
 def _operators(nodes: list[ir.Node]) -> Counter[str]:
@@ -66,8 +78,8 @@ def _raise_opset(model: ir.Model, kinds: Collection[str]) -> str | None:
     return convert_opset(model, needed, way_out) if model.opset_imports[""] < needed else None
 
 
-def _counting(fuse: Callable[[ir.Model], int], model: ir.Model) -> str:
-    return f"{fuse(model)} fused"
+def _counting(change: Callable[[ir.Model], int], done: str, model: ir.Model) -> str:
+    return f"{change(model)} {done}"
 
 
 def _tidy(model: ir.Model) -> None:
@@ -140,7 +152,13 @@ class Cleaner:
         self._run("name nodes", name_uniquely)
         self._run("infer shapes", infer_shapes)
 
-    def clean(self, opset: int | None = None, profiles: Sequence[Profile] = (), fuse: Collection[str] = ()) -> None:
+    def clean(
+        self,
+        opset: int | None = None,
+        profiles: Sequence[Profile] = (),
+        fuse: Collection[str] = (),
+        rewrite: Collection[str] = (),
+    ) -> None:
         """Keeps the names and types of inputs and outputs. With `profiles`, the result holds only within those."""
         promised = interface.names_and_types(self._model)
         self._run("remove dead nodes", remove_dead_nodes)
@@ -151,20 +169,29 @@ class Cleaner:
         if self._run("widen small integers", widen_integers, sweep=True) or narrowed:
             self._run("name nodes", name_uniquely)
             self._settle(profiles)
-        if fuse:
-            self._fuse(fuse, profiles)
+        self._run("drop masks that mask nothing", drop_idle_masks, sweep=True)
+        self._run("select tokens early", select_early)
+        if any(node.op_type == "Identity" for node in self._model.graph):
+            self._run("name nodes", name_uniquely)
+            self._run("fold constants", lambda model: fold_constants(model, profiles), sweep=True)
+        if fuse := {*fuse, *filter(None, map(FUSION_NEEDED.get, rewrite))}:
+            self._run("raise the opset for fusions", lambda model: _raise_opset(model, fuse))
+            self._speed_up({f"fuse {kind}": _FUSIONS[kind] for kind in _FUSIONS if kind in fuse}, "fused", profiles)
+        if rewrite:
+            passes = {f"rewrite {kind}": _REWRITES[kind] for kind in _REWRITES if kind in rewrite}
+            self._speed_up(passes, "rewritten", profiles)
         self._run("merge duplicates", _merge_duplicates, sweep=True)
         self._run("name nodes", _tidy)
         self._run("check the result", check)
         if (found := interface.names_and_types(self._model)) != promised:
             raise StageError(f"cleanup changed the graph's inputs or outputs from {promised} to {found}")
 
-    def _fuse(self, kinds: Collection[str], profiles: Sequence[Profile]) -> None:
-        self._run("raise the opset for fusions", lambda model: _raise_opset(model, kinds))
+    def _speed_up(
+        self, passes: Mapping[str, Callable[[ir.Model], int]], done: str, profiles: Sequence[Profile]
+    ) -> None:
         self._run("infer shapes", infer_shapes)
-        for kind, fuse in _FUSIONS.items():
-            if kind in kinds:
-                self._run(f"fuse {kind}", functools.partial(_counting, fuse), sweep=True)
+        for name, change in passes.items():
+            self._run(name, functools.partial(_counting, change, done), sweep=True)
         self._run("name nodes", name_uniquely)
         self._run("infer shapes", infer_shapes)
         self._settle(profiles)

@@ -54,7 +54,7 @@ def run(job: Job) -> Outcome:
         cleaner.take_pixels(folding)
         inputs[inputs.index(folding.floats)] = folding.pixels
         pixels = {"input": folding.floats.name, "data": data, "signature": Signature(exported.inputs).to_json()}
-    cleaner.clean(options["opset"], profiles, options["fuse"])
+    cleaner.clean(options["opset"], profiles, options["fuse"], options["rewrite"])
     if profiles:
         branches.refuse_ifs_of_two_ranks(model)
     facts = {

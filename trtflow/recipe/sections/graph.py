@@ -5,6 +5,7 @@ from typing import Annotated, Self
 from pydantic import model_validator
 
 from trtflow.graph.fusions import FIRST_OPSET
+from trtflow.graph.rewrites import FUSION_NEEDED
 from trtflow.recipe import values as v
 from trtflow.recipe.section import Section, key
 
@@ -29,10 +30,13 @@ class Cleanup(Section):
     fuse: Annotated[list[Annotated[str, *v.one_of(*FIRST_OPSET)]], v.Words] = key(
         [], "Patterns to replace by one operator each. Raises the opset to 23, or to 20 for `gelu` alone."
     )
+    rewrite: Annotated[list[Annotated[str, *v.one_of(*FUSION_NEEDED)]], v.Words] = key(
+        [], "Other ways to compute the same, which are faster on some GPUs. `trtflow tune` finds out which."
+    )
 
     @model_validator(mode="after")
     def _opset_has_the_fusions(self) -> Self:
-        for kind in self.fuse:
+        for kind in (*self.fuse, *filter(None, map(FUSION_NEEDED.get, self.rewrite))):
             if self.opset and self.opset < FIRST_OPSET[kind]:
                 raise ValueError(f"fusing {kind} needs opset {FIRST_OPSET[kind]}; raise `opset`, or leave it out")
         return self

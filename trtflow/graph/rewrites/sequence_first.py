@@ -1,0 +1,179 @@
+"""Turns a transformer's rows from [batch, sequence, width] to [sequence, batch, width].
+
+TensorRT's attention kernel takes batch and heads as one axis. In this order they are neighbours, so that queries, keys,
+values and the result need no copying. A bias would cause a copy too: that of the keys changes no Softmax, and that
+of the values can join the next bias.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import onnx_ir as ir
+
+from trtflow.graph import files
+from trtflow.graph.nodes import bypass, operator_of
+from trtflow.graph.rows import is_same_size, places_of_rows, rank_of
+from trtflow.graph.writing import Writer
+
+_FLIP, _HEADS_FIRST = [1, 0, 2], [0, 2, 1, 3]
+_DEEPEST_MASK = 12
+_KEEP_FINITE = {"Add": 2, "Sub": 2, "Mul": 2, "Cast": 1, "Expand": 1, "Reshape": 1, "Unsqueeze": 1, "Slice": 1}
+"""With the number of inputs that hold values."""
+
+
+@dataclass(frozen=True)
+class _Attention:
+    node: ir.Node
+    query: ir.Value
+    key: ir.Value
+    value: ir.Value
+    joining: ir.Node
+    """The Reshape that joins the heads again."""
+
+
+def _is_finite(mask: ir.Value | None, depth: int = _DEEPEST_MASK) -> bool:
+    """Attention gives zeros for a row of -inf, and a Softmax gives NaN."""
+    if mask is None or mask.dtype is None or not depth:
+        return False
+    if not mask.dtype.is_floating_point():
+        return True
+    if (node := mask.producer()) is None:
+        return mask.const_value is not None and bool(np.isfinite(files.read(mask.const_value)).all())
+    sources = node.inputs[1:] if node.op_type == "Where" else node.inputs[: _KEEP_FINITE.get(node.op_type, 0)]
+    return bool(sources) and all(_is_finite(source, depth - 1) for source in sources)
+
+
+def _moves_heads(node: ir.Node | None) -> bool:
+    return bool(
+        node and operator_of(node) == "Transpose" and list(node.attributes.get_ints("perm") or ()) == _HEADS_FIRST
+    )
+
+
+def _only_splits_heads(rows: ir.Value | None, heads: ir.Value | None) -> bool:
+    if not (rows and rows.shape and len(rows.shape) == 3 and heads and heads.shape and len(heads.shape) == 4):
+        return False
+    is_static = all(isinstance(size, int) for size in heads.shape[2:])
+    return is_static and all(map(is_same_size, rows.shape[:2], heads.shape[:2]))
+
+
+def _rows_before(heads: ir.Value | None) -> ir.Value | None:
+    moving = heads.producer() if heads else None
+    split = moving.inputs[0] if moving and _moves_heads(moving) else None
+    splitting = split.producer() if split else None
+    is_split = splitting and operator_of(splitting) == "Reshape" and _only_splits_heads(splitting.inputs[0], split)
+    return splitting.inputs[0] if splitting and is_split else None
+
+
+def _only_reader(value: ir.Value) -> ir.Node | None:
+    return value.consumers()[0] if len(value.uses()) == 1 and not value.is_graph_output() else None
+
+
+def _match(node: ir.Node) -> _Attention | None:
+    if operator_of(node) != "Attention" or len(node.outputs) > 1 or any(node.inputs[4:]):
+        return None
+    given = {name for name, attribute in node.attributes.items() if attribute.value}
+    mask = node.inputs[3] if len(node.inputs) > 3 else None
+    if given != {"scale"} or (mask and not (mask.dtype == ir.DataType.FLOAT and _is_finite(mask))):
+        return None
+    query, key, value = map(_rows_before, node.inputs[:3])
+    moving = _only_reader(node.outputs[0])
+    joining = _only_reader(moving.outputs[0]) if moving and _moves_heads(moving) else None
+    if not (query and key and value and joining and operator_of(joining) == "Reshape"):
+        return None
+    heads = {(each.shape[1], each.shape[3]) for each in node.inputs[:3] if each and each.shape}
+    is_plain = len(heads) == 1 and query.dtype == ir.DataType.FLOAT
+    is_joined = _only_splits_heads(joining.outputs[0], joining.inputs[0])
+    return _Attention(node, query, key, value, joining) if is_plain and is_joined else None
+
+
+def _bias(node: ir.Node | None) -> tuple[int, ir.TensorProtocol] | None:
+    """Where an Add has a constant for each feature, and that constant."""
+    if node is None or operator_of(node) != "Add":
+        return None
+    for place, value in enumerate(node.inputs):
+        other = node.inputs[1 - place]
+        tensor = value.const_value if value and rank_of(value) == 1 else None
+        if tensor is not None and other and other.shape and other.shape[-1] == tensor.size:
+            return place, tensor
+    return None
+
+
+def _without_bias(rows: ir.Value) -> ir.Value:
+    adding = rows.producer()
+    return (adding.inputs[1 - bias[0]] if adding and (bias := _bias(adding)) else None) or rows
+
+
+def _hand_on_bias(found: _Attention) -> ir.Value:
+    """The values without their bias, if the projection behind can take it: each row of weights sums to 1."""
+    projecting = _only_reader(found.joining.outputs[0])
+    if not (projecting and operator_of(projecting) == "MatMul" and (bias := _bias(found.value.producer()))):
+        return found.value
+    matrix, adding = projecting.inputs[1], _only_reader(projecting.outputs[0])
+    if not (
+        matrix and matrix.const_value is not None and rank_of(matrix) == 2 and adding and (next_bias := _bias(adding))
+    ):
+        return found.value
+    joined = files.read(next_bias[1]) + files.read(bias[1]).astype(np.float64) @ files.read(matrix.const_value)
+    adding.replace_input_with(next_bias[0], Writer(adding).constant(ir.tensor(joined.astype(np.float32))))
+    return _without_bias(found.value)
+
+
+def _write_out(found: _Attention) -> None:
+    node, write = found.node, Writer(found.node)
+    assert node.inputs[0] and node.inputs[0].shape
+    heads, size = ir.Shape(node.inputs[0].shape[1::2]).numpy()
+
+    def by_head(rows: ir.Value, order: list[int]) -> ir.Value:
+        return write("Transpose", write("Reshape", rows, [0, -1, size]), perm=order)
+
+    query, key, value = (
+        write("Transpose", rows, perm=_FLIP) for rows in (found.query, _without_bias(found.key), _hand_on_bias(found))
+    )
+    query = write("Mul", query, write.constant(ir.tensor(np.float32(node.attributes.get_float("scale")))))
+    scores = write("MatMul", by_head(query, _FLIP), by_head(key, [1, 2, 0]))
+    if any(node.inputs[3:]):
+        shape = write("Shape", scores)
+        apart = write("Concat", [-1, heads], write("Slice", shape, [1], [3]), axis=0)
+        masked = write("Add", write("Reshape", scores, apart), node.inputs[3])
+        weights = write("Reshape", write("Softmax", masked, axis=-1), shape)
+    else:
+        weights = write("Softmax", scores, axis=-1)
+    result = write("Transpose", write("MatMul", weights, by_head(value, _FLIP)), perm=_FLIP)
+    joined = write("Reshape", result, [0, -1, heads * size])
+    bypass(found.joining, write("Transpose", joined, perm=_FLIP))
+
+
+def _region(seeds: list[ir.Value], graph: ir.Graph) -> dict[ir.Node, list[int]]:
+    """All the nodes around these values that care for nothing but the last axis, with the places of their rows."""
+    region: dict[ir.Node, list[int]] = {}
+    while seeds:
+        value = seeds.pop()
+        for node in (value.producer(), *value.consumers()):
+            if node and node not in region and node.graph is graph and (places := places_of_rows(node)):
+                rows = [row for row in (node.outputs[0], *(node.inputs[place] for place in places)) if row]
+                if value in rows:
+                    region[node] = places
+                    seeds += rows
+    return region
+
+
+def _flip(node: ir.Node, places: list[int]) -> None:
+    """Between two flipped nodes, the Transposes cancel."""
+    write, old = Writer(node), node.outputs[0]
+    for place in places:
+        node.replace_input_with(place, write("Transpose", node.inputs[place], perm=_FLIP))
+    new = ir.val(old.name, old.dtype, old.shape)
+    old.name, old.shape = f"{old.name}/flipped", ir.Shape([old.shape[at] for at in _FLIP]) if old.shape else None
+    old.replace_all_uses_with(new, replace_graph_outputs=True)
+    node.append(ir.node("Transpose", [old], {"perm": _FLIP}, outputs=[new], name=f"{node.name}/back"))
+
+
+def put_sequence_first(model: ir.Model) -> int:
+    matches = list(filter(None, map(_match, model.graph)))
+    seeds = [rows for each in matches for rows in (each.query, each.key, each.value, each.joining.outputs[0])]
+    region = _region(seeds, model.graph)
+    for each in matches:
+        _write_out(each)
+    for node, places in region.items():
+        _flip(node, places)
+    return len(matches)
