@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from trtflow.pipeline.planning import plan
     from trtflow.pipeline.result import Result
     from trtflow.recipe.loading import Recipe, load_recipe
+    from trtflow.search.tuning import tune
 
 __all__ = [
     "Engine",
@@ -32,6 +33,7 @@ __all__ = [
     "load_recipe",
     "lock",
     "plan",
+    "tune",
     "verify",
 ]
 
@@ -45,6 +47,7 @@ _DEFERRED = {
     "load_recipe": "recipe.loading",
     "lock": "pipeline.locking",
     "plan": "pipeline.planning",
+    "tune": "search.tuning",
     "verify": "bundles.verifying",
 }
 

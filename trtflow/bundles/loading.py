@@ -6,6 +6,7 @@ from typing import Any, Self
 
 from trtflow.bundles.opening import Bundle, engine_options, open_bundle
 from trtflow.engine import backends, cuda, runtime
+from trtflow.engine.misfits import about_the_gpu
 from trtflow.errors import UnusableGpuError
 from trtflow.store.manifests import MANIFEST, PLAN
 
@@ -25,7 +26,9 @@ class Engine(runtime.Engine):
         options = engine_options(bundle, options)
         # Without golden samples nothing could vouch for another engine.
         may_rebuild = rebuild and path.is_dir() and bool(bundle.golden)
-        if options["backend"] in backends.installed() or not may_rebuild:
+        # TensorRT-RTX loads some engines on GPUs that they were not built for, where nothing vouches for them.
+        is_for_others = bool((header := bundle.header) and any(about_the_gpu(header, bundle.manifest, gpu)))
+        if (options["backend"] in backends.installed() and not is_for_others) or not may_rebuild:
             try:
                 return cls(bundle.plan, **options)
             except UnusableGpuError:

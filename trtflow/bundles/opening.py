@@ -13,6 +13,8 @@ from trtflow.signature import Json
 from trtflow.store.manifests import GOLDEN, GRAPH, PLAN, golden_names
 
 _KINDS = dict.fromkeys(("inputs", "outputs", "profiles", "engines", "plugins"), list) | {"build": dict, "backend": str}
+_RUNTIME = ("streams", "split", "max_graphs")
+"""The options of `Engine` that a manifest may set. Others could make it run code."""
 _OTHER_KEYS = {"name", "variant", "golden", "exact_products", "platform", "stripped", "version_compatible"}
 
 
@@ -78,4 +80,5 @@ def engine_options(bundle: Bundle, given: Json) -> Json:
             "If you trust its source, give --allow-host-code, or `allow_host_code=True`"
         )
     weights = {"weights": str(bundle.folder.absolute() / GRAPH)} if manifest["stripped"] else {}
-    return {"backend": manifest["backend"]} | weights | given
+    runtime = {key: value for key, value in manifest.get("runtime", {}).items() if key in _RUNTIME}
+    return {"backend": manifest["backend"]} | runtime | weights | given

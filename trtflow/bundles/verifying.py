@@ -9,11 +9,12 @@ from typing import Any
 from trtflow.bundles import trying
 from trtflow.bundles.opening import Bundle, engine_options, open_bundle
 from trtflow.bundles.workshop import Workshop, workshop
-from trtflow.engine.misfits import misfits
+from trtflow.engine.misfits import about_the_gpu, misfits
 from trtflow.errors import MachineError
 from trtflow.pipeline.result import FORMAT, Verdict
 from trtflow.signature import Json
 
+_REBUILDS = "`trtflow.Engine.load` would build one from model.onnx."
 _EXIT_CODES = {"passed": 0, "failed": 1}
 
 
@@ -48,12 +49,14 @@ def _try(bundle: Bundle, shop: Workshop, options: Json) -> Verification:
         found.rows = shop.run(trying.task(bundle, bundle.plan, options))["facts"]["rows"]
     except MachineError as refusal:
         found.findings = ["The engine does not load here.", *(known or [str(refusal)])]
-        found.findings += ["`trtflow.Engine.load` would build one from model.onnx."] * bool(known and bundle.golden)
+        found.findings += [_REBUILDS] * bool(known and bundle.golden)
         return found
     if failure := trying.describe_failure(found.rows):
         found.verdict, found.findings = "failed", [f"The engine loads, but {failure}. Do not serve it here.", *known]
     elif found.rows:
         found.verdict = "passed"
+        if bundle.header and (others := list(about_the_gpu(bundle.header, bundle.manifest, machine["gpu"]))):
+            found.findings = ["The engine gives its golden outputs, but is not meant for this GPU.", *others, _REBUILDS]
     else:
         found.findings = ["The engine loads, but the bundle has no golden samples to try it on; see publish.golden."]
     return found

@@ -2,7 +2,6 @@
 
 import threading
 import time
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +11,8 @@ from trtflow.engine import cuda, uploading
 from trtflow.engine.device_arrays import DeviceArray
 from trtflow.engine.host_memory import Block
 from trtflow.engine.plan import Arrays, Plan
-from trtflow.engine.slot import Binding, Slot
+from trtflow.engine.requests import Request
+from trtflow.engine.slot import Slot
 from trtflow.engine.slots import Slots
 from trtflow.engine.waiting import Policy
 
@@ -44,18 +44,10 @@ class Lane:
         self._under_way: Call | None = None
         self.last: Slot | None = None
 
-    def start(
-        self,
-        arrays: Arrays,
-        binding: Binding,
-        policy: Policy,
-        *,
-        out: Mapping[str, DeviceArray] | None = None,
-        calls: int = 1,
-        let_go: bool = False,
-    ) -> Call:
+    def start(self, request: Request, policy: Policy, *, calls: int = 1, let_go: bool = False) -> Call:
         """With `let_go` it returns only once the caller may change the inputs."""
         self.finish(policy)
+        arrays, binding, out = request
         slot, turned_hot, self.last = self.slots.hot.get(binding), False, None
         if slot is None:
             slot, turned_hot = self.slots.without_graph(arrays, binding, calls)

@@ -33,7 +33,7 @@ def _about_tensorrt(header: PlanHeader, manifest: Json, installed: Mapping[str, 
             yield f"{built}, and this machine has {here}. Install the former, or build again with this one."
 
 
-def _about_the_gpu(header: PlanHeader, manifest: Json, gpu: Json) -> Iterator[str]:
+def about_the_gpu(header: PlanHeader, manifest: Json, gpu: Json) -> Iterator[str]:
     local = gpus.identify(gpu)
     listed = header.compute_capabilities if header.more_gpus is False else manifest.get("compute_capabilities")
     built_on, level = manifest.get("built_on"), manifest.get("compatibility")
@@ -59,4 +59,4 @@ def misfits(header: PlanHeader | None, manifest: Json, installed: Mapping[str, s
     """`installed` has each backend's version. `manifest` may be empty, and `gpu` None."""
     if not header:
         return ["It does not begin as a plan of TensorRT-RTX or of TensorRT 8.6 and later does."]
-    return [*_about_tensorrt(header, manifest, installed), *(_about_the_gpu(header, manifest, gpu) if gpu else ())]
+    return [*_about_tensorrt(header, manifest, installed), *(about_the_gpu(header, manifest, gpu) if gpu else ())]

@@ -163,6 +163,9 @@ class Plan:
             extents.append(tuple(array.ravel().tolist()) if info.on_host else array.shape)
         return tuple(extents)
 
+    def takes(self, extents: tuple[Extent, ...]) -> bool:
+        return any(_admits(profile, extents) for profile in self.profiles)
+
     def tightest_profile(self, extents: tuple[Extent, ...], only: int | None) -> int:
         """Of the profiles that fit, the one with the narrowest ranges: its kernels are the most specialised."""
         if only is not None and not 0 <= only < len(self.profiles):
@@ -171,7 +174,7 @@ class Plan:
         slack = {}
         for index in candidates:
             pairs = list(zip(extents, self.profiles[index].values(), strict=True))
-            if all(_within(extent, bounds[0], bounds[2]) for extent, bounds in pairs):
+            if _admits(self.profiles[index], extents):
                 width = sum(np.log1p(np.subtract(high, low)).sum() for _, (low, _, high) in pairs)
                 distance = sum(np.abs(np.subtract(extent, opt)).sum() for extent, (_, opt, _) in pairs)
                 slack[index] = (width, distance)
@@ -189,6 +192,10 @@ class Plan:
 
 def _within(extent: Extent, low: Extent, high: Extent) -> bool:
     return len(extent) == len(low) and all(a <= b <= c for a, b, c in zip(low, extent, high, strict=True))
+
+
+def _admits(profile: Mapping[str, tuple[Extent, ...]], extents: tuple[Extent, ...]) -> bool:
+    return all(_within(extent, low, high) for extent, (low, _, high) in zip(extents, profile.values(), strict=True))
 
 
 def _describe_profile(profile: Mapping[str, tuple[Extent, ...]]) -> str:

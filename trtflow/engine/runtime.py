@@ -13,23 +13,22 @@ from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
+import numpy as np
 from numpy.typing import NDArray
 
 from trtflow.engine import backends, cuda, extensions
-from trtflow.engine.device_arrays import DeviceArray, taken_in
 from trtflow.engine.host_memory import Block, Layout
 from trtflow.engine.keeping_warm import Warmer
 from trtflow.engine.lane import Call, Lane
 from trtflow.engine.misfits import why_damaged
 from trtflow.engine.plan import Arrays, Plan, TensorInfo, logger_for
 from trtflow.engine.plan_header import read_plan_header
-from trtflow.engine.slot import Binding
+from trtflow.engine.requests import Request, request_for
 from trtflow.engine.slots import CALLS_UNTIL_HOT
 from trtflow.engine.waiting import POLICIES, Policy
-from trtflow.errors import EngineError, InputError, did_you_mean
+from trtflow.errors import EngineError, InputError
 
 _MOST_STREAMS = 16
-_LANES_TO_OVERLAP = 2
 
 _Path = str | os.PathLike[str]
 
@@ -63,6 +62,7 @@ class Engine:
         weights: _Path | None = None,
         max_graphs: int = 16,
         streams: int = 1,
+        split: Iterable[int] = (),
         wait: Policy = "auto",
         keep_warm: float | None = None,
         kernel_cache: bool = True,
@@ -70,6 +70,9 @@ class Engine:
     ) -> None:
         if not 1 <= streams <= _MOST_STREAMS:
             raise InputError(f"`streams` must be from 1 to {_MOST_STREAMS}, not {streams}")
+        self._split = frozenset(split)
+        if any(size < 2 or size % 2 for size in self._split):
+            raise InputError(f"`split` takes even batch sizes, not {sorted(self._split)}")
         self._device, self._streams, self._turns = device, streams, itertools.count()
         self._warmer: Warmer | None = None
         self._lanes: list[Lane] = []
@@ -94,8 +97,9 @@ class Engine:
             engine = self._plan.engine
             if weights or extensions.lacks_weights(trt, engine):
                 extensions.refit(trt, logger, engine, Path(weights or file.with_suffix(".onnx")))
-            # A lane takes memory only once it is used.
-            self._lanes += [Lane(self._plan, self._cuda, max_graphs) for _ in range(max(streams, _LANES_TO_OVERLAP))]
+            # `map` and `split` overlap two lanes. A lane takes memory only once it is used.
+            lanes = 2 * streams if self._split or streams == 1 else streams
+            self._lanes += [Lane(self._plan, self._cuda, max_graphs) for _ in range(lanes)]
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
@@ -132,9 +136,12 @@ class Engine:
         """Returns new arrays, which later calls leave alone, or for the names in `out` those device arrays, filled."""
         lane = self._free_lane()
         try:
-            arrays, binding, room = self._bound(lane, inputs, profile, out)
+            if self._split and profile is None and not out and (halves := self._halves(inputs)):
+                first, second = (self._in_order(call, None) for call in self._run_halves(lane, halves))
+                return {name: np.concatenate([first[name], second[name]]) for name in first}
+            request = self._bound(lane, inputs, profile, out)
             with self._cuda:
-                call = lane.start(arrays, binding, self._wait, out=room)
+                call = lane.start(request, self._wait)
                 lane.finish(self._wait)
         finally:
             self._last_call = time.monotonic()
@@ -150,9 +157,9 @@ class Engine:
         try:
             for lane, inputs in zip(itertools.cycle(self._lanes), batches):
                 with lane.lock:
-                    arrays, binding, _ = self._bound(lane, inputs, profile)
+                    request = self._bound(lane, inputs, profile)
                     with self._cuda:
-                        under_way.append((lane, lane.start(arrays, binding, self._wait, let_go=True)))
+                        under_way.append((lane, lane.start(request, self._wait, let_go=True)))
                 if len(under_way) == len(self._lanes):
                     yield self._finished(*under_way.popleft())
         except Exception:
@@ -163,10 +170,17 @@ class Engine:
 
     def warm_up(self, inputs: Arrays, *, profile: int | None = None) -> bool:
         """Compiles and captures for these shapes now. Returns whether they have a CUDA graph."""
+        halves = self._halves(inputs) if profile is None else []
         for lane in self._lanes[: self._streams]:
             with lane.lock:
-                call = self._warm(lane, inputs, profile)
+                call = (
+                    self._run_halves(lane, halves, CALLS_UNTIL_HOT)[0] if halves else self._warm(lane, inputs, profile)
+                )
         return call.slot.graph is not None
+
+    def splits(self, inputs: Arrays) -> bool:
+        """Whether `run` takes these in two halves."""
+        return bool(self._halves(inputs))
 
     def pinned_inputs(self, like: Mapping[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
         """Arrays of the same shapes and types, to fill and pass again and again. The GPU reads them directly."""
@@ -229,35 +243,37 @@ class Engine:
             raise EngineError("this engine has been closed")
         return self._cuda
 
-    def _bound(
-        self, lane: Lane, inputs: Arrays, profile: int | None, out: Arrays | None = None
-    ) -> tuple[Arrays, Binding, dict[str, DeviceArray]]:
+    def _bound(self, lane: Lane, inputs: Arrays, profile: int | None, out: Arrays | None = None) -> Request:
         self._entered()
-        device, stream = self._device, lane.stream.address
-        arrays = {name: taken_in(name, array, device, stream) for name, array in inputs.items()}
-        room = {name: taken_in(name, array, device, stream) for name, array in (out or {}).items()}
-        for name, array in room.items():
-            self._check_out(name, array)
-        # A view that starts at an address which TensorRT cannot take is copied, on the GPU.
-        in_place = [
-            (name, array.address)
-            for name, array in (arrays | room).items()
-            if isinstance(array, DeviceArray) and array.address and not array.address % cuda.ALIGNMENT
-        ]
-        return arrays, Binding(self._plan.extents(arrays), profile, tuple(sorted(in_place))), room
+        return request_for(self._plan, inputs, profile, out or {}, self._device, lane.stream.address)
 
-    def _check_out(self, name: str, array: Any) -> None:
-        if not (info := self._plan.outputs.get(name)):
-            raise InputError(f"out: the engine has no output `{name}`{did_you_mean(name, self._plan.outputs)}")
-        if info.on_host or not isinstance(array, DeviceArray):
-            raise InputError(f"out: `{name}` must be on the GPU, and no shape tensor; leave it out for a NumPy array")
-        if array.dtype != info.dtype or array.address % cuda.ALIGNMENT:
-            raise InputError(f"out: `{name}` must be {info.dtype}, at an address that {cuda.ALIGNMENT} divides")
+    def _halves(self, inputs: Arrays) -> list[Arrays]:
+        """Empty unless this batch is to be split, and a profile takes its halves."""
+        sizes = {len(array) if isinstance(array, np.ndarray) and array.ndim else 0 for array in inputs.values()}
+        if len(sizes) != 1 or (size := sizes.pop()) not in self._split:
+            return []
+        halves: list[Arrays] = [
+            {name: array[at : at + size // 2] for name, array in inputs.items()} for at in (0, size // 2)
+        ]
+        return halves if self._plan.takes(self._plan.extents(halves[0])) else []
+
+    def _run_halves(self, lane: Lane, halves: list[Arrays], calls: int = 1) -> list[Call]:
+        """The second half crosses the bus while the GPU works on the first."""
+        partner = self._lanes[self._lanes.index(lane) + self._streams]
+        with partner.lock:
+            requests = [self._bound(lane, half, None) for half in halves]
+            with self._cuda:
+                started = [
+                    each.start(r, self._wait, calls=calls) for each, r in zip((lane, partner), requests, strict=True)
+                ]
+                lane.finish(self._wait)
+                partner.finish(self._wait)
+        return started
 
     def _warm(self, lane: Lane, inputs: Arrays, profile: int | None) -> Call:
-        arrays, binding, _ = self._bound(lane, inputs, profile)
+        request = self._bound(lane, inputs, profile)
         with self._cuda:
-            call = lane.start(arrays, binding, self._wait, calls=CALLS_UNTIL_HOT)
+            call = lane.start(request, self._wait, calls=CALLS_UNTIL_HOT)
             lane.finish(self._wait)
         return call
 

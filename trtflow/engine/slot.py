@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,18 +11,10 @@ from trtflow.engine import cuda, rtx
 from trtflow.engine.device_arrays import DeviceArray
 from trtflow.engine.host_memory import Block, Layout
 from trtflow.engine.plan import Arrays, Extent, Plan
+from trtflow.engine.requests import Binding
 from trtflow.engine.waiting import Waiter
 from trtflow.errors import EngineError, InputError
 from trtflow.signature import describe_shape
-
-
-class Binding(NamedTuple):
-    """All that a CUDA graph is tied to."""
-
-    extents: tuple[Extent, ...]
-    profile: int | None
-    in_place: tuple[tuple[str, int], ...]
-    """The addresses of the caller's device arrays."""
 
 
 @functools.cache

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 
 from trtflow.engine import cuda
 from trtflow.engine.plan import Arrays, Plan
-from trtflow.engine.slot import Binding, Slot
+from trtflow.engine.requests import Binding
+from trtflow.engine.slot import Slot
 
 CALLS_UNTIL_HOT = 3
 _BINDINGS_COUNTED = 4096

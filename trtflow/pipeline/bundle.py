@@ -57,6 +57,7 @@ def _manifest(candidate: Candidate, verdict: str, engines: list[Json], recipe: R
         "engines": [{key: value for key, value in entry.items() if key not in PER_GPU} for entry in engines],
         **{key: built[key] for key in ("compatibility", "compute_capabilities", "platform", "version_compatible")},
         "build": recipe.settings.build.model_dump(exclude={*Build.FOR_THE_GRAPH, *_SAID_ELSEWHERE}),
+        "runtime": built["runtime"],
         "exact_products": candidate.precision.facts["exact_products"],
         "built_on": candidate.machine["gpu"],
         "golden": golden if candidate.golden else None,

@@ -14,6 +14,7 @@ from trtflow.pipeline.sharing import UnavailableError
 from trtflow.pipeline.variant import Candidate
 from trtflow.stages import baseline, benchmark
 from trtflow.stages.contract import NEEDS, ON_A_GPU, SHARED_BY_VARIANTS, stages_up_to
+from trtflow.store.records import Record
 
 
 class Flow:
@@ -48,6 +49,10 @@ class Flow:
                 # The stage that makes that file runs this time, and may give other bytes, which all later keys hold.
                 self._executor.start_over()
                 self._begin()
+
+    @property
+    def reference(self) -> Record:
+        return self._shared.reference.result()
 
     def _run_once(self) -> None:
         with ThreadPoolExecutor(2 * len(self.candidates) + 2) as self._threads:

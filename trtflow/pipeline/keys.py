@@ -14,7 +14,7 @@ from trtflow.store.files import digest_of_json
 Parts = dict[str, str]
 """A hash for each named thing that a key is made of."""
 
-_NEVER_IN_A_WORKER = {"cli", "report", "recipe", "lockfile"}
+_NEVER_IN_A_WORKER = {"cli", "report", "recipe", "lockfile", "search"}
 _SECTIONS_WITH_PATHS = ("model", "data", "cleanup", "deps")
 _NOT_FROM_THE_RECIPE = ("signature", "reference", "engine", "gpu")
 STEERS_TENSORRT = "NVIDIA_TF32_OVERRIDE"

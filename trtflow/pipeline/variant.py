@@ -125,7 +125,9 @@ class Candidate:
         self.variant.build = {key: value for key, value in built.facts.items() if key != "signature"}
         # Only the recipe may let code be loaded, and never a record, which can come from another machine.
         own = self.recipe.settings.build.model_dump(include={"plugins", "version_compatible"})
-        self.build = replace(built, facts=built.facts | own)
+        self.build = replace(
+            built, facts=built.facts | own | {"runtime": self.recipe.settings.runtime.for_the_engine()}
+        )
         if "validate" not in self._wanted:
             return None
         try:

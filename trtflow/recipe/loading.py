@@ -17,6 +17,7 @@ from trtflow.errors import RecipeError, WrongRecipeError, did_you_mean
 from trtflow.recipe import document, merging, rules
 from trtflow.recipe.document import Node, Place, Problem
 from trtflow.recipe.schema import Settings
+from trtflow.recipe.sections.runtime import why_not_split
 from trtflow.recipe.spelling import dotted
 from trtflow.recipe.unknown_keys import explain_unknown_key, intended_key
 from trtflow.recipe.values import VARIABLE, expand_variables, kind_of
@@ -114,6 +115,8 @@ class Recipe:
 
     def check_outputs(self, signature: Signature) -> None:
         self._refuse(rules.name_faults(self.settings, [tensor.name for tensor in signature.outputs]))
+        faults = (why_not_split(size, signature, self.profiles) for size in self.settings.runtime.split)
+        self._refuse(("runtime.split", fault) for fault in dict.fromkeys(faults) if fault)
 
     def _refuse(self, faults: rules.Faults) -> None:
         if explained := [self.explain(key, message) for key, message in faults]:
@@ -138,6 +141,10 @@ def recipe_without_files(file: Path, typed: Any, set: Overrides) -> Recipe:
     problems: list[Problem] = []
     root = document.parse(json.dumps(typed, ensure_ascii=False).encode(), file.name, file.parent, problems)
     return _checked(file, root, set, problems, None)
+
+
+def with_changes(recipe: Recipe, set: Overrides) -> Recipe:
+    return _checked(recipe.path, recipe.root, set, [], recipe.folder)
 
 
 def _checked(file: Path, root: Node, set: Overrides, problems: list[Problem], folder: Path | None) -> Recipe:

@@ -14,6 +14,7 @@ from trtflow.recipe.sections.graph import Cleanup, Export
 from trtflow.recipe.sections.model import Input, Model, Output
 from trtflow.recipe.sections.publish import Publish
 from trtflow.recipe.sections.report import Report
+from trtflow.recipe.sections.runtime import Runtime
 from trtflow.recipe.sections.validate import Validate
 
 
@@ -40,6 +41,7 @@ class Settings(Section):
     export: Export = key({}, "", validate_default=True)
     cleanup: Cleanup = key({}, "", validate_default=True)
     build: Build = key({}, "", validate_default=True)
+    runtime: Runtime = key({}, "", validate_default=True)
     validation: Validate = key({}, "", validate_default=True, alias="validate")
     benchmark: Benchmark = key({}, "", validate_default=True)
     report: Report = key({}, "", validate_default=True)

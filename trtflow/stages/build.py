@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from trtflow.engine import backends, gpus, targets, triton
 from trtflow.errors import MachineError, RecipeError, UnusableGpuError
@@ -160,14 +160,18 @@ def task_on_engine(
     )
 
 
-def open_engine(job: Job, max_graphs: int) -> Engine:
+def engine_of(built: Json, plan: Path, weights: list[Path], **options: Any) -> Engine:
+    """`built` are the build's facts. The recipe's `runtime` goes before `options`."""
     from trtflow.engine.runtime import Engine
 
-    job.progress("loading the engine")
-    built, plan = job.settings["engine"], job.inputs["plan"][0]
     _depend_on_plugins(built["plugins"])
-    weights = job.inputs["weights"][0] if built["stripped"] else None
-    return Engine(plan, weights=weights, max_graphs=max_graphs, **_own_engine(built))
+    options |= built["runtime"] | _own_engine(built)
+    return Engine(plan, weights=weights[0] if built["stripped"] else None, **options)
+
+
+def open_engine(job: Job, **options: Any) -> Engine:
+    job.progress("loading the engine")
+    return engine_of(job.settings["engine"], job.inputs["plan"][0], job.inputs.get("weights", []), **options)
 
 
 STAGE = Stage("build", run, "engine", ("polygraphy",))

@@ -34,6 +34,8 @@ def runner(engine: Engine, signature: Signature) -> Runner:
                 yield profile, engine.run(inputs, profile=profile)
                 if engine.warm_up(inputs, profile=profile):
                     yield profile, engine.run(inputs, profile=profile)
+            if engine.splits(inputs):
+                yield profiles[0], engine.run(inputs)
         except InputError as error:
             raise CannotRun(str(error)) from error
 

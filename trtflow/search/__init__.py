@@ -1,0 +1,1 @@
+"""`tune`: a search for the fastest recipe, above the executor."""

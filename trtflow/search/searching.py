@@ -1,0 +1,142 @@
+"""A greedy search. In each round, every option races the best so far, and the winners are tried together."""
+
+import os
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+
+from trtflow.errors import TrtflowError
+from trtflow.search.objectives import Ratios, ratios_of
+from trtflow.search.options import ROUNDS, Option, Position, combined
+from trtflow.search.trials import Trial, Trials
+from trtflow.signature import Json, Signature
+
+_SECONDS_PER_FIGURE = 0.1
+_CORES_PER_BUILD = 3
+
+
+@dataclass
+class Step:
+    """What came of an option."""
+
+    option: Option
+    outcome: str = "out of time"
+    ratios: Ratios | None = None
+    trial: Trial | None = None
+
+
+class Search:
+    """Validating costs the most, so at first only the end is validated. `is_cautious` validates each gain."""
+
+    def __init__(
+        self, trials: Trials, origin: Position, start: Trial, deadline: float, tell: Callable[[str], None]
+    ) -> None:
+        self._trials, self._origin, self._start, self._deadline, self._tell = trials, origin, start, deadline, tell
+        self._built: dict[str, Trial] = {}
+
+    def run(self, *, is_cautious: bool) -> None:
+        self._is_cautious, self.best = is_cautious, self._start
+        self.kept: list[Option] = []
+        self.steps: list[Step] = []
+        for options_at in ROUNDS:
+            signature = Signature.from_json(self.best.build.facts["signature"])
+            steps = list(map(Step, options_at(replace(self._origin, recipe=self.best.recipe, signature=signature))))
+            self.steps += steps
+            self._build_all(steps)
+            self._keep([step for step in steps if self._is_a_gain(step)])
+
+    def changes(self, more: Sequence[Option] = ()) -> Json:
+        return combined(self._origin.recipe, [*self.kept, *more])
+
+    def course(self, option: Option | None = None, seconds: float = _SECONDS_PER_FIGURE) -> Json:
+        shapes = (option and option.shapes) or self._origin.shapes
+        return {"shapes": shapes, "seconds": seconds, "pipelined": self._origin.objective == "throughput"}
+
+    def _build(self, options: Sequence[Option]) -> Trial:
+        if (name := repr(changes := self.changes(options))) not in self._built:
+            self._built[name] = self._trials.build(changes, self._origin.shapes)
+        return self._built[name]
+
+    def _build_all(self, steps: list[Step]) -> None:
+        with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // _CORES_PER_BUILD)) as threads:
+            try:
+                list(threads.map(self._try_to_build, steps))
+            except BaseException:
+                self._trials.stop()
+                raise
+
+    def _try_to_build(self, step: Step) -> None:
+        changes = self.changes([step.option])
+        if time.monotonic() > self._deadline and repr(changes) not in self._built:
+            return
+        try:
+            if any(key.startswith("cleanup.") for key in step.option.changes):
+                notes = {each["pass"]: each["note"] for each in self._trials.clean(changes).cleanup["passes"]}
+                if notes[step.option.label].startswith("0 "):
+                    step.outcome = "does not apply"
+                    return
+            step.trial = self._build([step.option])
+        except TrtflowError as error:
+            self._note(step, f"broke: {_first_line(str(error))}")
+
+    def _is_a_gain(self, step: Step) -> bool:
+        option, objective = step.option, self._origin.objective
+        if not step.trial:
+            return False
+        try:
+            step.ratios = ratios_of(self._trials.race(self.best, step.trial, self.course(option)), objective)
+            if not step.ratios.is_a_gain(objective, option.changes_calls):
+                return self._note(step, "no gain")
+            if (option.is_risky or self._is_cautious) and (fault := self._fault([option])):
+                return self._note(step, fault)
+        except TrtflowError as error:
+            return self._note(step, f"broke: {_first_line(str(error))}")
+        self._note(step, "a gain")
+        return True
+
+    def _fault(self, options: Sequence[Option]) -> str | None:
+        """A budget that the best so far misses too is no fault: later rounds may yet meet it."""
+        # A search for nodes to keep would take minutes, and leave little of the gain.
+        is_unlisted = any("validate.max_error" in option.changes for option in options)
+        trial = self._trials.validate(self.changes(options) | ({"build.repair": False} if is_unlisted else {}))
+        if not trial.is_accurate:
+            return "fails the gate"
+        if not trial.has_passed and self._trials.validate(self.changes()).has_passed:
+            return "misses a budget"
+        return None
+
+    def _cost(self, step: Step) -> float:
+        assert step.ratios
+        return step.ratios.cost(self._origin.objective, step.option.changes_calls)
+
+    def _keep(self, gains: list[Step]) -> None:
+        gains.sort(key=self._cost)
+        rivals = [step.option.rivals for step in gains]
+        chosen = [step for at, step in enumerate(gains) if not rivals[at] or rivals.index(rivals[at]) == at]
+        if not (chosen and (best := chosen[0].trial)):
+            return
+        together = self._together(chosen, best) if len(chosen) > 1 else None
+        chosen, self.best = (chosen, together) if together else (chosen[:1], best)
+        self.kept += [step.option for step in chosen]
+        for step in gains:
+            step.outcome = "kept" if step in chosen else "another is better"
+
+    def _together(self, steps: list[Step], best_alone: Trial) -> Trial | None:
+        options, objective = [step.option for step in steps], self._origin.objective
+        try:
+            trial = self._build(options)
+            ratios = ratios_of(self._trials.race(best_alone, trial, self.course()), objective)
+            is_better = ratios.cost(objective, options[0].changes_calls) < 1
+            return trial if is_better and not (self._is_cautious and self._fault(options)) else None
+        except TrtflowError:
+            return None
+
+    def _note(self, step: Step, outcome: str) -> bool:
+        step.outcome = outcome
+        self._tell(f"{step.option.label}: {outcome}" + (f" ({self._cost(step):.2f}x)" if step.ratios else ""))
+        return False
+
+
+def _first_line(text: str) -> str:
+    return text.strip().partition("\n")[0][:160]

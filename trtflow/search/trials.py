@@ -1,0 +1,104 @@
+"""Runs a recipe with some changes, as an ordinary cached run that publishes nothing."""
+
+import contextlib
+import threading
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from trtflow.errors import StageError, TrtflowError
+from trtflow.pipeline.executor import Executor
+from trtflow.pipeline.flow import Flow
+from trtflow.pipeline.observer import Observer
+from trtflow.pipeline.result import Result
+from trtflow.pipeline.session import Session, Share, session_for
+from trtflow.pipeline.variant import Candidate
+from trtflow.recipe.loading import Recipe, with_changes
+from trtflow.search.options import Changes
+from trtflow.signature import Json, Sizes
+from trtflow.stages import race
+from trtflow.store.records import Record
+
+
+@dataclass(frozen=True)
+class Trial:
+    recipe: Recipe
+    candidate: Candidate
+    cleanup: Json
+
+    @property
+    def build(self) -> Record:
+        assert self.candidate.build
+        return self.candidate.build
+
+    @property
+    def is_accurate(self) -> bool:
+        comparisons = self.candidate.variant.accuracy
+        has_run = any(comparison["stage"] == "build" for comparison in comparisons)
+        return has_run and all(comparison["passed"] is not False for comparison in comparisons)
+
+    @property
+    def has_passed(self) -> bool:
+        """Its budgets too."""
+        return self.candidate.variant.verdict == "passed"
+
+
+class Trials:
+    """Several threads may build at once. `race` and `validate` time the GPU, and are for when none does."""
+
+    def __init__(self, session: Session, start: Recipe, device: int, observer: Observer) -> None:
+        self._session, self._start, self._device, self._observer = session, start, device, observer
+        self._executor, self._machine = Executor(session), session.site.benches[0].machine
+        self._under_way: list[Session] = []
+        self._lock, self._is_stopped = threading.Lock(), False
+        self.example: list[str] = []
+
+    @contextlib.contextmanager
+    def _run(self, changes: Changes, until: str) -> Iterator[tuple[Trial, Flow, Executor]]:
+        recipe = with_changes(self._start, changes)
+        with session_for(recipe, (), self._observer, device=self._device, until=until, share=Share()) as session:
+            with self._lock:
+                if self._is_stopped:
+                    raise StageError("interrupted")
+                self._under_way.append(session)
+            try:
+                flow = Flow(session, executor := Executor(session), result := Result(recipe.name))
+                flow.run()
+                if error := (candidate := flow.candidates[0]).error:
+                    raise error
+                # Another run may prune the cache once this session has ended.
+                self._session.cache.pin(candidate.build.blobs if candidate.build else ())
+                yield Trial(recipe, candidate, result.cleanup), flow, executor
+            finally:
+                self._under_way.remove(session)
+
+    def prepare(self) -> None:
+        """Finds the inputs that all are timed on."""
+        from trtflow.stages.benchmark import workload
+
+        with self._run({}, "reference") as (trial, flow, _):
+            self.example = workload(trial.recipe, flow.reference)[1]["example"]
+            self._session.cache.pin(self.example)
+
+    def clean(self, changes: Changes) -> Trial:
+        with self._run(changes, "cleanup") as (trial, _, _):
+            return trial
+
+    def build(self, changes: Changes, shapes: list[Sizes]) -> Trial:
+        with self._run(changes, "build") as (trial, _, executor):
+            course = {"shapes": shapes, "seconds": 0, "pipelined": False}
+            executor.run(race.task([trial.build], course, self.example, self._machine))
+            return trial
+
+    def validate(self, changes: Changes) -> Trial:
+        with self._run(changes, "benchmark") as (trial, _, _):
+            return trial
+
+    def race(self, first: Trial, second: Trial, course: Json) -> Json:
+        return self._executor.run(race.task([first.build, second.build], course, self.example, self._machine)).facts
+
+    def stop(self) -> None:
+        with self._lock:
+            self._is_stopped = True
+            for session in list(self._under_way):
+                with contextlib.suppress(TrtflowError):
+                    session.site.stop()
