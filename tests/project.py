@@ -7,6 +7,7 @@ import sys
 import textwrap
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 
 
 @dataclass
@@ -14,6 +15,7 @@ class Run:
     code: int
     stdout: str
     stderr: str
+    is_replay: bool = False
 
     @cached_property
     def result(self):
@@ -66,7 +68,22 @@ class Project:
         return finish(self.start(*arguments))
 
     def apply(self, *arguments, recipe="recipe.yaml"):
-        return self.run("apply", recipe, "--json", *arguments)
+        before = self._last_use_of_scratch()
+        run = self.run("apply", recipe, "--json", *arguments)
+        # Any other run that gets as far as a stage makes a scratch folder.
+        run.is_replay = run.code in (0, 1, 3) and self._last_use_of_scratch() == before
+        return run
+
+    def _last_use_of_scratch(self):
+        return [folder.stat().st_mtime_ns for folder in Path(self.env["TRTFLOW_CACHE"]).glob("*/scratch")]
+
+    def until_replayed(self, *arguments):
+        """Applies until a receipt answers, so that the next change has to get past one."""
+        # Enough to outlast the two seconds in which a new module gets no receipt.
+        for _ in range(30):
+            if (run := self.apply(*arguments)).is_replay:
+                return run
+        raise AssertionError(f"it is never replayed:\n{run.stderr}")
 
     def publish(self, *arguments, **options):
         return self.apply("--allow-unverified", *arguments, **options)

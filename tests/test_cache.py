@@ -60,9 +60,14 @@ def test_all_that_the_users_code_reads_is_in_the_key(project):
     """,
     )
 
+    # Python would list the working folder for modules, and so see any new file.
+    project.env["PYTHONSAFEPATH"] = "1"
+    arguments = ("--until", "reference", "--set", "data=samples.py:make")
+
     def reference():
-        run = project.apply("--until", "reference", "--set", "data=samples.py:make").expect(0)
+        run = project.apply(*arguments).expect(0)
         assert run.reason("export") in (None, "first run")
+        project.until_replayed(*arguments)
         return run.reason("reference")
 
     reference()
@@ -235,11 +240,12 @@ def test_after_any_edits_the_cache_gives_what_a_cold_run_gives(project, tmp_path
     for name in ("weights", "samples", "generator", "hook"):
         _EDITS[name](project, 0)
     project.recipe(graphs.CLASSIFIER_RECIPE + "data: samples.py:make\ncleanup: {edit: fix.py:edit}")
-    project.check().expect(0)
+    project.env["PYTHONSAFEPATH"] = "1"
+    arguments = ("--until", "check", "--set", "build.repair=false")
+    project.apply(*arguments).expect(0)
+    project.until_replayed(*arguments)
 
-    def outcome(cache, settings):
-        project.env["TRTFLOW_CACHE"] = str(cache)
-        run = project.check("--set", "build.repair=false", *settings)
+    def outcome(run):
         return run.code, run.variant["verdict"], run.variant["precision"]["sha256"], run.variant["accuracy"]
 
     for step in range(3):
@@ -248,7 +254,13 @@ def test_after_any_edits_the_cache_gives_what_a_cold_run_gives(project, tmp_path
         setting = choices.choice(
             ["build.profiles.0.batch.max=5", "build.keep_in_fp32=MatMul", "validate.max_error=1e-4"]
         )
-        assert outcome(tmp_path / f"cold-{step}", ["--set", setting]) == outcome(project.cache, ["--set", setting])
+        # Only the same command can be replayed, so every other step keeps it.
+        if step % 2:
+            arguments += ("--set", setting)
+        project.env["TRTFLOW_CACHE"] = str(tmp_path / f"cold-{step}")
+        cold = outcome(project.apply(*arguments))
+        project.env["TRTFLOW_CACHE"] = str(project.cache)
+        assert cold == outcome(project.apply(*arguments)) == outcome(project.until_replayed(*arguments))
 
 
 @settings(derandomize=True, max_examples=40, deadline=None, database=None)

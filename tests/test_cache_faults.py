@@ -21,6 +21,7 @@ def test_damage_to_the_cache_is_noticed_and_repaired(project):
     project.publish().expect(0)
     graph = (project.out / "fp16/model.onnx").read_bytes()
     for pattern in ("*/blobs/*.data", "*/records/*/*"):
+        project.until_replayed("--allow-unverified")
         for file in project.cache.glob(pattern):
             file.write_bytes(file.read_bytes().replace(b"1", b"2"))
         assert "export" in project.publish().expect(0).stages("ran")

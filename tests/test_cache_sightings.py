@@ -64,6 +64,14 @@ def test_shadowing_modules_and_indirect_reads_count(project):
     assert reasons(project)["reference"].startswith("cfg.txt, notes.txt, old and 8 more")
 
 
+def test_a_folders_time_counts_for_a_replay_where_the_code_reads_it(project):
+    project.write("runs/one", "")
+    run_with_samples(project, "import os\nos.path.getmtime('runs')")
+    project.until_replayed("--until", "reference")
+    os.utime(project / "runs", (1, 1))
+    assert project.apply("--until", "reference").reason("reference") == "runs changed"
+
+
 def test_another_home_serves_if_it_holds_the_same(project, tmp_path):
     """Keras's settings count by what they say, and a hub model on a branch needs its snapshot."""
     model, commit = ".cache/huggingface/hub/models--made--up", "c0ffee" + "0" * 34

@@ -1,6 +1,7 @@
-"""Sizes and durations, as people type and read them."""
+"""Sizes, durations and times, as people type and read them."""
 
 import re
+import time
 
 _QUANTITY = re.compile(r"\s*(\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+)\s*([a-zµμ]*)\s*", re.IGNORECASE)
 
@@ -44,3 +45,7 @@ def format_bytes(count: float) -> str:
             return f"{count:.4g} {unit}"
         count /= 1024
     return f"{count:.3g} GiB"
+
+
+def now() -> str:
+    return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())

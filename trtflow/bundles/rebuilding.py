@@ -9,7 +9,6 @@ from trtflow.bundles.opening import Bundle
 from trtflow.bundles.workshop import Workshop
 from trtflow.engine import backends
 from trtflow.errors import EngineError
-from trtflow.pipeline.executor import now
 from trtflow.pipeline.keys import own_code
 from trtflow.signature import Json
 from trtflow.stages import build
@@ -19,6 +18,7 @@ from trtflow.store.location import size_cap
 from trtflow.store.locks import held
 from trtflow.store.records import Record
 from trtflow.store.upkeep import keep_within
+from trtflow.units import now
 
 _ONLY_FOR_THEIR_OWN_BACKEND = {"timing_cache": None, "tactic_sources": None}
 _FOR_OTHER_MACHINES = {"targets": None, "platform": None, "version_compatible": False, "strip_weights": False}

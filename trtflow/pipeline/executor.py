@@ -7,7 +7,6 @@ import shutil
 import tempfile
 import threading
 import time
-from datetime import UTC, datetime
 from pathlib import Path
 
 from trtflow.errors import StageError, TrtflowError, disk_errors_explained
@@ -20,12 +19,9 @@ from trtflow.pipeline.sites import Errand
 from trtflow.stages.contract import Task
 from trtflow.store.locks import held
 from trtflow.store.records import Record
+from trtflow.units import now
 
 _FROM_THE_ARCHIVE = "from the archive"
-
-
-def now() -> str:
-    return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
 
 
 class Executor:

@@ -16,6 +16,7 @@ from trtflow.store.manifests import GRAPH, MANIFEST, PLAN
 
 RESULT, REPORT, LOGS = "result.json", "report.html", "logs"
 OWN_FOLDER = ".trtflow"
+LOCK, UNFINISHED = f"{OWN_FOLDER}/lock", f"{OWN_FOLDER}/partial"
 
 
 def encode(value: Json) -> bytes:
@@ -41,7 +42,7 @@ class OutputFolder:
         self.path, self._blobs = path, blobs
         self._ledger = path / OWN_FOLDER / "written.json"
         self._written = set(read_json(self._ledger) or ())
-        self._partial = path / OWN_FOLDER / "partial"
+        self._partial = path / UNFINISHED
         self._recover()
 
     def _recover(self) -> None:

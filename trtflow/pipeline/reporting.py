@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 
 from trtflow.pipeline import publishing, triton_repository
 from trtflow.pipeline.bundle import files_of, publish_reproduction, publish_variant
-from trtflow.pipeline.executor import now
 from trtflow.pipeline.merging import by_variant, worst_of
 from trtflow.pipeline.observer import Observer
 from trtflow.pipeline.publishing import OutputFolder
@@ -19,6 +18,7 @@ from trtflow.report.rendering import check_template, write_report
 from trtflow.store.blobs import Blobs
 from trtflow.store.location import cache_root
 from trtflow.store.locks import held
+from trtflow.units import now
 
 if TYPE_CHECKING:
     from trtflow.recipe.loading import Recipe
@@ -28,7 +28,7 @@ _AS_FILE_NAME = str.maketrans(" ", "-", "()")
 
 @contextlib.contextmanager
 def taking_a_turn(folder: Path, observer: Observer) -> Iterator[OutputFolder]:
-    with held(folder / publishing.OWN_FOLDER / "lock", lambda: observer.waiting(f"another run that uses {folder}")):
+    with held(folder / publishing.LOCK, lambda: observer.waiting(f"another run that uses {folder}")):
         yield OutputFolder(folder, Blobs(cache_root()))
 
 
@@ -42,13 +42,13 @@ def write_result(out: OutputFolder, result: Result, template: Path | None = None
     write_report(lambda page: out.write(publishing.REPORT, page), document, template)
 
 
-def _template_of(recipe: Recipe) -> Path | None:
+def template_of(recipe: Recipe) -> Path | None:
     return recipe.folder / template if (template := recipe.settings.report.template) else None
 
 
 def begin_run(out: OutputFolder, recipe: Recipe, variants: list[str], gpus: list[str | None]) -> None:
     """Refuses now what would otherwise go wrong once the work is done."""
-    if template := _template_of(recipe):
+    if template := template_of(recipe):
         check_template(template)
     out.refuse_to_overwrite_others([*variants, *(f"{variant}/{gpu}" for variant in variants for gpu in gpus[1:])])
     triton_repository.refuse_to_overwrite_others(out, recipe, variants)
@@ -78,7 +78,7 @@ def publish_run(
     written = out.mirror(publishing.LOGS, {name: Path(run.log or "").name for run, name in logged})
     for run, name in logged:
         run.log = f"{publishing.LOGS}/{name}" if name in written else run.log
-    write_result(out, result, _template_of(recipe))
+    write_result(out, result, template_of(recipe))
 
 
 def replace_an_earlier_result(folder: Path, result: Result, observer: Observer) -> None:

@@ -7,13 +7,14 @@ from pathlib import Path
 from trtflow.errors import RecipeError, TrtflowError
 from trtflow.pipeline import locked, reporting, targeting
 from trtflow.pipeline.archive import write_archive
-from trtflow.pipeline.executor import Executor, now
+from trtflow.pipeline.executor import Executor
 from trtflow.pipeline.flow import Flow
 from trtflow.pipeline.merging import by_variant, merged
 from trtflow.pipeline.result import VERDICTS, Result
 from trtflow.pipeline.session import Session
 from trtflow.pipeline.variant import Candidate
 from trtflow.store.location import size_cap
+from trtflow.units import now
 
 
 def run(session: Session, folder: Path | None, *, allow_unverified: bool, archive: Path | None = None) -> Result:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING
 
 from trtflow.errors import RecipeError, did_you_mean, disk_errors_explained
 from trtflow.pipeline.observer import Observer
+from trtflow.pipeline.replay import witness
 from trtflow.pipeline.workers import Workers
 from trtflow.signature import Json
 from trtflow.stages.contract import NEEDS
@@ -122,6 +123,7 @@ def session_for(
             workers.model_python = os.path.abspath(recipe.folder / python) if "/" in python else python
         cache = stack.enter_context(Cache(cache_root()).in_use())
         if archive:
+            witness.give_up()
             archive.unpack(cache)
         has_data = bool(recipe.settings.data)
         sharing = Sharing(cache, share.url, warn, push=share.push, push_data=share.push_data, has_data=has_data)

@@ -13,6 +13,7 @@ from pathlib import Path
 
 from trtflow import errors
 from trtflow.errors import MachineError, StageError, TrtflowError
+from trtflow.pipeline.replay import witness
 from trtflow.signature import Json
 from trtflow.stages.contract import Lane
 from trtflow.store.location import REMOTE_VARIABLE
@@ -64,6 +65,9 @@ class Worker:
 
     def send(self, request: Json) -> None:
         assert self._process.stdin
+        # Nothing here sees what a worker looks at. A receipt accounts for the machine alone.
+        if request != {"describe": "machine"}:
+            witness.give_up()
         with contextlib.suppress(OSError, ValueError):
             self._process.stdin.write(json.dumps(request).encode() + b"\n")
             self._process.stdin.flush()

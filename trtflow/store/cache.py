@@ -18,13 +18,14 @@ _PINS = "pins"
 class Cache:
     def __init__(self, root: Path) -> None:
         self.root, self.blobs, self.records = root, Blobs(root), Records(root)
+        self.lock = root / "lock"
         self.scratch = root / "scratch" / os.urandom(8).hex()
         """For this run alone, while it is `in_use`."""
         self._pinned, self._pinning = set[str](), threading.Lock()
 
     def exclusively(self) -> contextlib.AbstractContextManager[None]:
         """Held to pin and to prune, so that a blob is either pinned first or seen to be gone."""
-        return held(self.root / "lock")
+        return held(self.lock)
 
     @contextlib.contextmanager
     def in_use(self) -> Iterator["Cache"]:

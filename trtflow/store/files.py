@@ -66,13 +66,16 @@ def digest_of_listing(folder: str | Path, names_in: Callable[[str | Path], list[
         return None
 
 
+def stamp_in(status: os.stat_result) -> list[int]:
+    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
+
+
 def stamp_of(path: str | Path) -> list[int] | None:
     """What changes whenever a file's bytes do; None for a file that is not there."""
     try:
-        status = os.stat(path)
+        return stamp_in(os.stat(path))
     except (FileNotFoundError, NotADirectoryError, PermissionError):
         return None
-    return [status.st_size, status.st_mtime_ns, status.st_ctime_ns, status.st_ino]
 
 
 def absolute(path: str) -> str:

@@ -10,6 +10,10 @@ _SETTLING_NS = 2_000_000_000
 _CHEAPER_TO_HASH = 64 * 1024
 
 
+def has_settled(stamp: list[int], by_ns: int | None = None) -> bool:
+    return (by_ns or time.time_ns()) - stamp[2] > _SETTLING_NS
+
+
 class Fingerprints:
     def __init__(self, folder: Path) -> None:
         self.folder = folder
@@ -25,7 +29,7 @@ class Fingerprints:
         memo = read_json(self._memo(path)) if stamp[0] >= _CHEAPER_TO_HASH else None
         if memo and memo["stamp"] == stamp:
             return str(memo["digest"])
-        settled = time.time_ns() - stamp[2] > _SETTLING_NS
+        settled = has_settled(stamp)
         try:
             digest = digest_of_file(path)
         except (FileNotFoundError, PermissionError):

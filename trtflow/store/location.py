@@ -11,6 +11,7 @@ from trtflow.units import parse_bytes, parse_seconds
 T = TypeVar("T")
 
 FORMAT = 1
+RECEIPTS = "receipts"
 REMOTE_VARIABLE = "TRTFLOW_REMOTE_CACHE"
 _DEFAULT_SIZE = "50GiB"
 _DEFAULT_TIMEOUT = "15s"

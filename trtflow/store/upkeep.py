@@ -10,6 +10,7 @@ from pathlib import Path
 from trtflow.store.blobs import digest_in_name
 from trtflow.store.cache import Cache
 from trtflow.store.files import PARTIAL, digest_of_file, read_json, stamp_of
+from trtflow.store.location import RECEIPTS
 from trtflow.store.locks import remove_unless_held
 from trtflow.store.records import HASH, Record
 
@@ -88,6 +89,10 @@ def _sweep(cache: Cache) -> None:
         known = HASH.fullmatch(memo.name) and (read_json(memo) or {"path": "", "stamp": 0})
         if known and stamp_of(known["path"]) != known["stamp"]:
             memo.unlink(missing_ok=True)
+    # The next run with nothing to do leaves a new one.
+    for receipt in (cache.root / RECEIPTS).glob("*"):
+        if HASH.fullmatch(receipt.name):
+            receipt.unlink(missing_ok=True)
     # At worst, a run that is about to take one repeats another's work.
     for lock in (cache.root / "locks").glob("*"):
         if HASH.fullmatch(lock.name):

@@ -1,5 +1,6 @@
-"""Callbacks for the moment a library has been imported, whoever imports it."""
+"""Callbacks for the moment a library has been imported, whoever imports it, and stand-ins for functions of `os`."""
 
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec, PathFinder
@@ -31,3 +32,9 @@ def when_imported(name: str, callback: Callable[[ModuleType], object]) -> None:
     _waiting.setdefault(name, []).append(callback)
     if _Finder not in sys.meta_path:
         sys.meta_path.insert(0, _Finder)
+
+
+def replace_in_os(name: str, wrapper: Callable[..., object]) -> None:
+    for supported in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
+        supported.update([wrapper] if getattr(os, name) in supported else [])
+    setattr(os, name, wrapper)

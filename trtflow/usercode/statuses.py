@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any
 
 from trtflow.usercode import sightings
+from trtflow.usercode.hooks import replace_in_os
 
 _KIND_OF_FIELD = {"st_size": "size"} | {f"st_{kind}{unit}": kind for kind in ("mtime", "ctime") for unit in ("", "_ns")}
 _stat = os.stat
@@ -46,9 +47,7 @@ def _wrap_lookup(name: str, is_watched: Callable[[sightings.AnyPath], bool]) -> 
             _remember(path, found)
         return found
 
-    for supported in (os.supports_fd, os.supports_dir_fd, os.supports_follow_symlinks, os.supports_effective_ids):
-        supported.update([noting] if look in supported else [])
-    setattr(os, name, noting)
+    replace_in_os(name, noting)
 
 
 def _wrap_field(field: str, is_watched: Callable[[str], bool]) -> None:

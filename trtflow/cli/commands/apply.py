@@ -59,7 +59,7 @@ def apply(ctx: click.Context, /, recipes: tuple[str, ...], out: str | None, as_j
     """Export, check, build, validate and benchmark the model of each RECIPE."""
     from trtflow.cli.progress import observing
     from trtflow.cli.summary import print_summary
-    from trtflow.pipeline.apply import apply as apply_recipe
+    from trtflow.pipeline.replay.receipts import replayed_or
 
     recipes = tuple(dict.fromkeys(recipes))
     if given["archive"] and len(recipes) > 1:
@@ -67,8 +67,16 @@ def apply(ctx: click.Context, /, recipes: tuple[str, ...], out: str | None, as_j
     folders = _folders(recipes, out, given["set"]) if len(recipes) > 1 and not given["until"] else {}
 
     def run_alone(recipe: str) -> "Result":
+        chosen: dict[str, Any] = given | {"recipe": recipe, "out": folders.get(recipe, out)}
+
+        def in_full() -> "Result":
+            from trtflow.pipeline.apply import apply as apply_recipe
+
+            return apply_recipe(observer=observer, **chosen)
+
         with observing(verbose=ctx.meta["verbose"]) as observer:
-            return apply_recipe(recipe, out=folders.get(recipe, out), observer=observer, **given)
+            # A second recipe would build on what the process has read for the first.
+            return replayed_or(in_full, chosen, observer) if len(recipes) == 1 else in_full()
 
     finished = {}
     if given["ray"] and len(recipes) > 1:
