@@ -1,22 +1,20 @@
 """What a run of the user's code turned out to depend on, and whether that still holds."""
 
 import os
-import re
 import warnings
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
 from trtflow.errors import StageError
-from trtflow.pipeline.places import Anchors, Places, relative
+from trtflow.pipeline.places import HUB, Anchors, Places, relative
 from trtflow.signature import Json
 from trtflow.store.files import digest_of_json, digest_of_text
 from trtflow.store.fingerprints import Fingerprints
+from trtflow.store.hub import HubModel
 from trtflow.usercode import keras_settings, variables
 from trtflow.usercode.sightings import LOOK
 
 _UNKNOWABLE = "changed while the stage ran"
-_PINNED = re.compile(r"(models--[^/\\]+)[/\\]refs[/\\]([0-9a-f]{40})$")
-"""The pointer that a hub model depends on, where its revision is a commit."""
 
 
 def digest_of_variable(name: str) -> str:
@@ -98,10 +96,9 @@ class Dependencies:
 
     def _commits_elsewhere(self, observed: list[Json]) -> list[str]:
         """Pinned ones that this machine has no snapshot of. It would download the same files."""
-        pins = (
-            _PINNED.search(entry["name"]) for entry in observed if entry["state"] is None and entry["kind"] == "file"
-        )
-        return [pin[2] for pin in pins if pin and self._places.lacks_snapshot(pin[1], pin[2])]
+        absent = (entry["name"] for entry in observed if entry["state"] is None and entry["kind"] == "file")
+        models = (HubModel.pinned_by(name, self._places.anchors[HUB]) for name in absent)
+        return [model.commit for model in models if model and not os.path.exists(model.snapshot)]
 
     def changes(self, observed: list[Json]) -> Iterator[str]:
         then, commits = _anchors_in(observed), self._commits_elsewhere(observed)

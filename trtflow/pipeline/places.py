@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from trtflow.signature import Json
 from trtflow.store.files import absolute
+from trtflow.store.hub import hub_cache
 
 if TYPE_CHECKING:
     from trtflow.recipe.loading import Recipe
@@ -18,14 +19,6 @@ HOME = "<home>"
 """Libraries keep downloads there. It holds much else besides, so it suggests a place for a file and names none."""
 Anchors = Mapping[str, str]
 """The folders that other paths hang from: the recipe's, the hub's cache, and each `${VAR}` that names one."""
-
-
-def hub_cache() -> str:
-    # As huggingface_hub works it out, which takes too long to import.
-    get = os.environ.get
-    home = get("HF_HOME") or os.path.join(get("XDG_CACHE_HOME") or "~/.cache", "huggingface")
-    folder = get("HF_HUB_CACHE") or get("HUGGINGFACE_HUB_CACHE") or os.path.join(home, "hub")
-    return os.path.abspath(os.path.expandvars(os.path.expanduser(folder)))
 
 
 def _is_within(path: str, folder: str) -> bool:
@@ -71,9 +64,6 @@ class Places:
         }
         home = _home_of(name, then)
         return home and twins.pop(home, name), [name, *twins.values()]
-
-    def lacks_snapshot(self, repository: str, commit: str) -> bool:
-        return not os.path.exists(os.path.join(self.anchors[HUB], repository, "snapshots", commit))
 
     def portable(self, path: str) -> str:
         """A name that says nothing of this machine."""

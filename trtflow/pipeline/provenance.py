@@ -12,6 +12,7 @@ from trtflow.pipeline.places import ELSEWHERE, HUB
 from trtflow.pipeline.sites import Site
 from trtflow.store.blobs import digest_in_name
 from trtflow.store.files import digest_of_json
+from trtflow.store.hub import is_in_a_snapshot
 from trtflow.store.records import Record
 from trtflow.version import __version__
 
@@ -29,7 +30,7 @@ _LARGEST_SETTINGS_FILE = 1024**2
 def _is_a_librarys_own(name: str, path: str) -> bool:
     """Such as certificates or ~/.keras/keras.json, which differ between machines. The cache does go by them."""
     if name.startswith(HUB):
-        return "/snapshots/" not in name
+        return not is_in_a_snapshot(name)
     is_tucked_away = path.startswith(("/usr/share/", "/usr/lib/")) or f"{os.sep}." in os.path.dirname(path)
     is_small = os.path.isfile(path) and os.path.getsize(path) < _LARGEST_SETTINGS_FILE
     return name.startswith(f"{ELSEWHERE}/") and is_tucked_away and is_small and not name.endswith(".py")

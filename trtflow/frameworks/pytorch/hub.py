@@ -10,6 +10,7 @@ from trtflow.frameworks.pytorch.model import TorchModel
 from trtflow.frameworks.pytorch.opening import prepared
 from trtflow.packages import require
 from trtflow.signature import Json, Tensor
+from trtflow.store.hub import HubModel
 from trtflow.usercode.sightings import depend_on
 
 
@@ -48,8 +49,7 @@ def _load_from_anywhere(settings: Json) -> Any:
     hub = require("huggingface_hub.constants")
     if Path(settings["hub"]).is_dir():
         return _load(settings, offline=False)
-    folder = f"models--{settings['hub'].replace('/', '--')}"
-    pointer, loaded = Path(hub.HF_HUB_CACHE, folder, "refs", settings["revision"] or "main"), None
+    pointer, loaded = HubModel(hub.HF_HUB_CACHE, settings["hub"], settings["revision"]).pointer, None
     try:
         loaded = _load(settings, offline=True) if pointer.is_file() else None
     except OSError:

@@ -12,12 +12,12 @@ from trtflow.pipeline.cluster.luggage import Parcel, Parcels
 from trtflow.pipeline.cluster.transfers import Batch, Receiver, batches
 from trtflow.pipeline.dependencies import digest_of_variable, state_of
 from trtflow.pipeline.keys import own_code
-from trtflow.pipeline.places import hub_cache
 from trtflow.pipeline.sites import Errand, LocalSite
 from trtflow.pipeline.workers import Workers
 from trtflow.signature import Json
 from trtflow.stages.contract import Task
 from trtflow.store.cache import Cache
+from trtflow.store.hub import hub_cache
 from trtflow.store.location import cache_root, size_cap
 from trtflow.store.upkeep import keep_within
 from trtflow.usercode.sightings import UNFINISHED

@@ -7,9 +7,9 @@ from pathlib import Path
 from trtflow.errors import RecipeError
 from trtflow.pipeline.cluster.luggage import LISTINGS, Parcel, Parcels
 from trtflow.pipeline.dependencies import digest_of_variable, state_of
-from trtflow.pipeline.places import hub_cache
 from trtflow.signature import Json
 from trtflow.store.fingerprints import Fingerprints
+from trtflow.store.hub import hub_cache
 from trtflow.usercode.sightings import LOOK
 from trtflow.usercode.variables import ALL_NAMES, is_the_machines_own
 

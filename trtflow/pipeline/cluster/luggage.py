@@ -18,6 +18,7 @@ from trtflow.signature import Json
 from trtflow.stages.contract import Task
 from trtflow.store.files import absolute, all_names_in, stamp_of, users_names_in
 from trtflow.store.fingerprints import Fingerprints
+from trtflow.store.hub import HubModel
 
 MOST_FILES, MOST_BYTES = 200_000, 100 * 1024**3
 _SMALL_FILE, _SMALL_FILES_AT_ONCE, _SMALL_BYTES_AT_ONCE = 1024**2, 2000, 64 * 1024**2
@@ -96,12 +97,10 @@ class Luggage:
 
     def _hub_model(self, model: Json) -> Iterator[str]:
         """This machine's snapshot, if it has one, since that is what a local run would take."""
-        home = os.path.join(self._places.anchors[HUB], f"models--{model['hub'].replace('/', '--')}")
-        pointer = Path(home, "refs", model["revision"] or "main")
-        commit = pointer.read_text("utf-8").strip() if pointer.is_file() else pointer.name
-        if os.path.isdir(snapshot := os.path.join(home, "snapshots", commit)):
+        local = HubModel(self._places.anchors[HUB], model["hub"], model["revision"])
+        if os.path.isdir(local.snapshot):
             self._has_sent_the_hub_model = True
-            yield from (str(pointer), *_tree(snapshot), *_tree(os.path.join(home, ".no_exist", commit)))
+            yield from (str(local.pointer), *_tree(str(local.snapshot)), *_tree(str(local.known_absences)))
 
     def _named(self, task: Task, deps: Json) -> Iterator[str]:
         settings = task.settings
