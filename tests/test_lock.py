@@ -232,3 +232,29 @@ def test_diff_reads_git_and_keeps_names_as_text(project):
     project.run("diff", "HEAD", "models/net.lock", "--max-slowdown", "0.05").expect(2, "such as 5%")
     project.write("models/net.lock", with_changes(("format", 2)))
     project.run("diff", "HEAD", "models/net.lock").expect(2, "upgrade")
+
+
+def test_an_absolute_path_in_the_recipe_stays_out_of_the_lock(project, tmp_path):
+    def use(folder, seed=0):
+        onnx.save(graphs.classifier(seed), model := project.write(tmp_path / folder / "model.onnx", ""))
+        recipe = graphs.CLASSIFIER_RECIPE.replace("model.onnx", str(model))
+        project.recipe(f"{recipe}deps: {{files: {project.write('notes.txt', '')}}}")
+        return str(model)
+
+    def locked():
+        return project.apply("--locked", "--until", "export")
+
+    first = use("mine")
+    project.run("lock", "recipe.yaml").expect(0)
+    text = (project / "recipe.lock").read_text()
+    assert str(tmp_path) not in text
+    assert json.loads(text)["recipe"].items() >= {"model.path": ".../model.onnx", "deps.files": "notes.txt"}.items()
+    use("yours")
+    locked().expect(0)
+    use("other", seed=5)
+    locked().expect(1, ".../model.onnx changed")
+
+    # As an older trtflow wrote it.
+    use("mine")
+    project.write("recipe.lock", text.replace('"model.path": ".../model.onnx"', f'"model.path": "{first}"'))
+    locked().expect(0)

@@ -50,7 +50,9 @@ def moved_beforehand(session: Session, executor: Executor) -> list[str]:
         return []
     installed, fingerprints = executor.provenance.installed, session.cache.blobs.fingerprints
     versions = {name: installed[name] for name in lock["versions"] if name in installed}
-    moved = _moves(lock["recipe"], session.recipe.spelled_out, "unset")
+    # Older lock files hold absolute paths in full.
+    same = dict(lock["recipe"].items() & session.recipe.spelled_out.items())
+    moved = _moves(lock["recipe"], session.recipe.spelled_for_anywhere | same, "unset")
     moved += _moves(lock["versions"], versions, "not installed")
     for name, digest in lock["inputs"].items():
         if name[1:].isidentifier() and name.startswith("$"):

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from trtflow.recipe.spelling import ELSEWHERE
 from trtflow.signature import Json
 from trtflow.store.files import absolute
 from trtflow.store.hub import hub_cache
@@ -14,7 +15,7 @@ from trtflow.store.hub import hub_cache
 if TYPE_CHECKING:
     from trtflow.recipe.loading import Recipe
 
-RECIPE, HUB, ELSEWHERE = ".", "<hub>", "..."
+RECIPE, HUB = ".", "<hub>"
 HOME = "<home>"
 """Libraries keep downloads there. It holds much else besides, so it suggests a place for a file and names none."""
 Anchors = Mapping[str, str]

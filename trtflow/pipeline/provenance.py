@@ -8,8 +8,9 @@ from pathlib import Path
 from trtflow.engine.backends import MODULES
 from trtflow.pipeline.dependencies import digest_of_variable
 from trtflow.pipeline.lookups import Search
-from trtflow.pipeline.places import ELSEWHERE, HUB
+from trtflow.pipeline.places import HUB
 from trtflow.pipeline.sites import Site
+from trtflow.recipe.spelling import ELSEWHERE
 from trtflow.store.blobs import digest_in_name
 from trtflow.store.files import digest_of_json
 from trtflow.store.hub import is_in_a_snapshot

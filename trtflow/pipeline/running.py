@@ -20,7 +20,7 @@ from trtflow.units import now
 def run(session: Session, folder: Path | None, *, allow_unverified: bool, archive: Path | None = None) -> Result:
     """Without a `folder`, nothing is published."""
     recipe, start, most_bytes = session.recipe, time.perf_counter(), size_cap()
-    result = Result(recipe.name, out=folder, recipe=recipe.as_typed(), settings=recipe.spelled_out)
+    result = Result(recipe.name, out=folder, recipe=recipe.as_typed(), settings=recipe.spelled_for_anywhere)
     executor, result.warnings = Executor(session), session.warnings
     with reporting.taking_a_turn(folder, session.observer) if folder else contextlib.nullcontext() as out:
         if out:

@@ -17,7 +17,7 @@ from trtflow.errors import RecipeError, WrongRecipeError, did_you_mean
 from trtflow.recipe import document, merging, rules
 from trtflow.recipe.document import Node, Place, Problem
 from trtflow.recipe.schema import Settings
-from trtflow.recipe.spelling import dotted
+from trtflow.recipe.spelling import dotted, without_places
 from trtflow.recipe.unknown_keys import explain_unknown_key, intended_key
 from trtflow.recipe.values import VARIABLE, expand_variables, kind_of
 from trtflow.signature import Profile, Signature, Sizes
@@ -98,10 +98,22 @@ class Recipe:
             text = text.replace(value, name) if len(value) > 3 else text
         return text
 
+    @property
+    def _values(self) -> dict[str, Any]:
+        return self.settings.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"version"})
+
     @cached_property
     def spelled_out(self) -> dict[str, str]:
         """By dotted key, each value that is set, the same however it was typed."""
-        values = self.settings.model_dump(mode="json", by_alias=True, exclude_unset=True, exclude={"version"})
+        return self._spelled(self._values)
+
+    @cached_property
+    def spelled_for_anywhere(self) -> dict[str, str]:
+        """Without this machine's folders, but in `model.args`, where a path may be more than the bytes behind it."""
+        portable = self._spelled(without_places(self._values, self.folder, tuple(self.named_folders.values())))
+        return portable | {key: text for key, text in self.spelled_out.items() if key.startswith("model.args.")}
+
+    def _spelled(self, values: dict[str, Any]) -> dict[str, str]:
         # Their order counts, and an output may be no more than a name.
         names = {side: list(values[side]) for side in ("inputs", "outputs") if values.get(side)}
         return {key: self.unexpanded(text) for key, text in sorted((dotted(values) | dotted(names)).items())}
