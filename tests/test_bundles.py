@@ -18,7 +18,7 @@ from trtflow.bundles.rebuilding import build_again, build_task
 from trtflow.bundles.workshop import workshop
 from trtflow.engine.misfits import misfits
 from trtflow.engine.plan_header import PlanHeader, read_plan_header
-from trtflow.store.files import digest_of_file
+from trtflow.store.files import digest_of_file, read_json, write_json
 
 SAMPLES = graphs.normal(16, 32, seed=7) * 255
 """Far larger than generated ones."""
@@ -172,3 +172,22 @@ def test_a_bundle_for_turing_is_explained_and_built_again_once(bundle, project, 
         with trtflow.Engine.load(project / "turing") as engine:
             np.testing.assert_allclose(engine.run(inputs)["logits"], expected["logits"], atol=2e-2)
     assert caplog.text.count("building an engine") == 1
+
+
+@pytest.mark.gpu
+def test_an_engine_is_published_only_if_it_passes_on_its_golden_samples(project):
+    graphs.add_classifier(project)
+    arguments = ("--set", "benchmark=false")
+    stages = project.apply(*arguments).expect(0).result["stages"]
+    assert [run["status"] for run in stages if run["subject"] == "golden samples"] == ["ran"]
+    project.run("verify", "out/recipe/fp16").expect(0, "passed")
+
+    # Outputs that the engine cannot give, in the place of those that `check` recorded.
+    for file in project.cache.glob("*/records/*/*"):
+        if golden := (record := read_json(file))["artifacts"].get("golden"):
+            blobs = file.parents[2] / "blobs"
+            wrong = save_arrays(project / "wrong.npz", {"logits": load_arrays(blobs / golden[2])["logits"] * 1.1})
+            golden[2] = wrong.rename(blobs / f"{digest_of_file(wrong)}.npz").name
+            write_json(file, record)
+    run = project.apply(*arguments).expect(1, "`trtflow verify` would refuse the engine", "`logits` has an error of")
+    assert (run.variant["verdict"], run.variant["engine"]) == ("failed", None)

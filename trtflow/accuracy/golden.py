@@ -10,6 +10,7 @@ import numpy as np
 from trtflow.accuracy.cases import load_arrays, save_arrays
 from trtflow.accuracy.comparing import CannotRun, Runner, compare_cases
 from trtflow.accuracy.generated import Arrays, generate
+from trtflow.accuracy.golden_verdict import judged
 from trtflow.accuracy.recording import survey_scales
 from trtflow.signature import Json, Signature
 
@@ -91,10 +92,13 @@ def record_golden(
     return [keep(scratch / "golden.json"), *files] if scales else []
 
 
-def compare_golden(files: Sequence[Path], limits: dict[str, float], run: Runner) -> list[Json]:
-    """A row for each size, profile and output, which has `passed`."""
+def measure_golden(files: Sequence[Path], run: Runner) -> list[Json]:
+    """A row for each size, profile and output."""
     description = json.loads(files[0].read_bytes())
     gates, scales = _leaving_out((), description["gates"], description["reference"]["scales"])
     found = compare_cases(description["reference"] | {"scales": scales}, files[1:], gates, run, lambda text: None)
-    rows = [row | {"limit": limits.get(row["output"], 0.0)} for row in found["rows"]]
-    return [row | {"passed": "fault" not in row and row["error"] <= row["limit"]} for row in rows]
+    return list(found["rows"])
+
+
+def compare_golden(files: Sequence[Path], limits: dict[str, float], run: Runner) -> list[Json]:
+    return judged(measure_golden(files, run), limits)

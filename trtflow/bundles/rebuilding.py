@@ -4,6 +4,7 @@ import logging
 import shutil
 from pathlib import Path
 
+from trtflow.accuracy.golden_verdict import describe_failure
 from trtflow.bundles import trying
 from trtflow.bundles.opening import Bundle
 from trtflow.bundles.workshop import Workshop
@@ -52,7 +53,7 @@ def _checked(bundle: Bundle, shop: Workshop, task: Task, options: Json, key: str
     logging.getLogger("trtflow").warning("%s does not suit this machine; building an engine that does", bundle.plan)
     reply = build_again(bundle, shop, task)
     plan = shop.cache.blobs.folder / reply["artifacts"]["plan"][0]
-    if failure := trying.describe_failure(shop.run(trying.task(bundle, plan, options))["facts"]["rows"]):
+    if failure := describe_failure(shop.run(trying.task(bundle, plan, options))["facts"]["rows"]):
         raise EngineError(f"an engine was built from {bundle.folder}, but fails its golden samples: {failure}")
     log = shop.cache.keep(Path(shutil.copyfile(shop.log, shop.log.with_name("finished.log"))))
     origin = {"recipe": bundle.manifest["name"], "stage": f"load {bundle.manifest['variant']}", "history": key}

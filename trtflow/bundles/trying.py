@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from trtflow.bundles.opening import Bundle
-from trtflow.signature import Json, Signature, describe_sizes
+from trtflow.signature import Json, Signature
 from trtflow.stages.contract import Job, Outcome, Stage, Task
 
 
@@ -29,14 +29,6 @@ def run(job: Job) -> Outcome:
     with Engine(settings["plan"], **settings["options"]) as engine:
         files, signature = list(map(Path, settings["golden"])), Signature.from_json(settings["signature"])
         return Outcome({"rows": compare_golden(files, settings["limits"], runner(engine, signature)) if files else []})
-
-
-def describe_failure(rows: list[Json]) -> str | None:
-    if not (row := next((row for row in rows if not row["passed"]), None)):
-        return None
-    found = row.get("fault") or f"has an error of {row['error']:.2g}, and {row['limit']:.2g} is allowed"
-    subject = f"`{row['output']}`" if row["output"] else "it"
-    return f"at {describe_sizes(row['sizes'])}, {subject} {found}"
 
 
 STAGE = Stage("verify", run, "engine", ())

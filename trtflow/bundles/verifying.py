@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from trtflow.accuracy.golden_verdict import describe_failure
 from trtflow.bundles import trying
 from trtflow.bundles.opening import Bundle, engine_options, open_bundle
 from trtflow.bundles.workshop import Workshop, workshop
@@ -50,7 +51,7 @@ def _try(bundle: Bundle, shop: Workshop, options: Json) -> Verification:
         found.findings = ["The engine does not load here.", *(known or [str(refusal)])]
         found.findings += ["`trtflow.Engine.load` would build one from model.onnx."] * bool(known and bundle.golden)
         return found
-    if failure := trying.describe_failure(found.rows):
+    if failure := describe_failure(found.rows):
         found.verdict, found.findings = "failed", [f"The engine loads, but {failure}. Do not serve it here.", *known]
     elif found.rows:
         found.verdict = "passed"

@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from trtflow.accuracy.golden_verdict import describe_failure, judged
 from trtflow.errors import RecipeError, TrtflowError, UnusableGpuError
 from trtflow.pipeline import findings
 from trtflow.pipeline.executor import Executor
@@ -18,7 +19,7 @@ from trtflow.pipeline.shared import SharedStages
 from trtflow.pipeline.sites import Bench
 from trtflow.precision.kinds import KINDS
 from trtflow.signature import Json
-from trtflow.stages import build, check, locate, precision, trial, validate
+from trtflow.stages import build, check, golden, locate, precision, trial, validate
 from trtflow.stages.contract import NEEDS, Task
 from trtflow.store.blobs import digest_in_name
 from trtflow.store.records import Record
@@ -89,7 +90,17 @@ class Candidate:
         if failure:
             self._locate(failure)
         elif any(comparison["stage"] == "build" for comparison in self.variant.accuracy):
-            self.variant.verdict = "passed"
+            self._try_golden_samples()
+
+    def _try_golden_samples(self) -> None:
+        """The last gate on accuracy, since it needs what both `check` and `build` made."""
+        variant, rows = self.variant, []
+        if self.build and self.golden:
+            rows = self.run(golden.task(variant.name, self.build, self.golden, self.machine)).facts["rows"]
+        variant.verdict = "passed"
+        if failure := describe_failure(judged(rows, self.gates.for_golden(variant.accuracy))):
+            way_out = "Raise validate.max_error, or set publish.golden to `data` or `false`."
+            variant.fail([f"`trtflow verify` would refuse the engine: on a golden sample {failure}. {way_out}"])
 
     def _rewriting(self, raised: Collection[str], subject: str | None) -> Task:
         name = self.variant.name
@@ -152,9 +163,9 @@ class Candidate:
         def diverges(stage: str, record: Record, reference: Record, gates: Json) -> bool:
             return self._judge(stage, self.run(check.task(record, reference, gates, name, f"after {stage}")))
 
-        name, golden = self.variant.name, self.recipe.settings.publish.golden
-        checked = self.run(check.task(graph, reference, gates, name, subject, golden))
-        self.golden = checked.artifacts.get(check.GOLDEN[golden], [])
+        name, inputs = self.variant.name, self.recipe.settings.publish.golden
+        checked = self.run(check.task(graph, reference, gates, name, subject, inputs))
+        self.golden = checked.artifacts.get(check.GOLDEN[inputs], [])
         failed = self._judge("precision", checked) and diverges("cleanup", shared.cleanup, reference, gates)
         # A reference that was derived from the exported graph is only as right as that graph.
         if failed or shared.is_reshaped:
