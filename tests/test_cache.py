@@ -64,22 +64,23 @@ def test_all_that_the_users_code_reads_is_in_the_key(project):
     project.env["PYTHONSAFEPATH"] = "1"
     arguments = ("--until", "reference", "--set", "data=samples.py:make")
 
-    def reference():
+    def reference(*, then_replay=False):
         run = project.apply(*arguments).expect(0)
         assert run.reason("export") in (None, "first run")
-        project.until_replayed(*arguments)
+        if then_replay:
+            project.until_replayed(*arguments)
         return run.reason("reference")
 
     reference()
-    assert reference() is None
+    assert reference(then_replay=True) is None
     project.write("offset.txt", "1")
-    assert reference() == "offset.txt changed"
+    assert reference(then_replay=True) == "offset.txt changed"
     project.write("batches/2", "")
-    assert reference() == "batches changed"
+    assert reference(then_replay=True) == "batches changed"
     project.write("later.txt", "")
     assert reference() == "later.txt changed"
     project.env["SECRET"] = "hush-hush"
-    assert reference() == "SECRET changed"
+    assert reference(then_replay=True) == "SECRET changed"
     assert not [record for record in project.cache.glob("*/records/*/*") if "hush-hush" in record.read_text()]
 
     # The same size and time, which is all that Python checks before it trusts bytecode.

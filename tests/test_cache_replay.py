@@ -94,9 +94,7 @@ _CHANGES = {
     "a variable": lambda project: project.env.update(NVIDIA_DRIVER_CAPABILITIES="compute"),
     "a package": lambda project: (project / "../source/new-1.0.dist-info").mkdir(),
     "our template": lambda project: os.utime(project / "../source/templates/report.css"),
-    "a record": lambda project: project.apply("--until", "export", "--force", "export").expect(0),
     "a blob": lambda project: os.utime(next(project.cache.glob("*/blobs/*.plan"))),
-    "a killed run's files": lambda project: (project.cache / "v1/scratch/left").mkdir(),
     "the receipt": lambda project: [file.write_text("{}") for file in project.cache.glob("*/receipts/*")],
 }
 

@@ -17,13 +17,14 @@ from trtflow.signature import Json
 from trtflow.store.files import digest_of_json, read_json, write_atomically, write_json
 from trtflow.store.location import RECEIPTS, cache_root, remote_url
 from trtflow.units import now
+from trtflow.version import __version__
 
 _USUAL_OPTIONS = {"recipe", "out", "set", "variant", "device", "until", "allow_unverified"}
 
 
 def _circumstances(identity: Json) -> str:
     """All that a run goes by, other than files."""
-    return digest_of_json([identity, dict(os.environ), sys.executable, sys.version, sys.path, __file__])
+    return digest_of_json([identity, dict(os.environ), sys.executable, sys.version, sys.path, __file__, __version__])
 
 
 @contextlib.contextmanager
