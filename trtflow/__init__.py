@@ -7,6 +7,7 @@ from trtflow.errors import EngineError, InputError, MachineError, RecipeError, S
 from trtflow.version import __version__
 
 if TYPE_CHECKING:
+    from trtflow.bundles.benching import bench
     from trtflow.bundles.loading import Engine
     from trtflow.bundles.verifying import verify
     from trtflow.lockfile.diffing import diff
@@ -28,6 +29,7 @@ __all__ = [
     "TrtflowError",
     "__version__",
     "apply",
+    "bench",
     "diff",
     "load_recipe",
     "lock",
@@ -41,6 +43,7 @@ _DEFERRED = {
     "Recipe": "recipe.loading",
     "Result": "pipeline.result",
     "apply": "pipeline.apply",
+    "bench": "bundles.benching",
     "diff": "lockfile.diffing",
     "load_recipe": "recipe.loading",
     "lock": "pipeline.locking",

@@ -38,9 +38,17 @@ def spell_seconds(seconds: float) -> str:
     return f"{seconds:.12g}s" if seconds >= 1 else f"{seconds * 1e3:.12g}ms"
 
 
+def format_figure(value: float) -> str:
+    return f"{value:,.0f}" if value >= 99.95 else f"{value:#.3g}"
+
+
+def format_ms(milliseconds: float) -> str:
+    return f"{format_figure(milliseconds)} ms"
+
+
 def format_bytes(count: float) -> str:
     for unit in ("B", "KiB", "MiB"):
-        if count < 1024:
+        if abs(count) < 1024:
             return f"{count:.4g} {unit}"
         count /= 1024
     return f"{count:.3g} GiB"

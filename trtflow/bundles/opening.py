@@ -9,7 +9,7 @@ from trtflow.engine.targets import folder_for
 from trtflow.errors import RecipeError
 from trtflow.inspecting.bundles import check_files, checked_manifest, damaged_manifest
 from trtflow.inspecting.places import file_within
-from trtflow.signature import Json
+from trtflow.signature import Json, Profile
 from trtflow.store.manifests import GOLDEN, GRAPH, PLAN, golden_names
 
 _KINDS = dict.fromkeys(("inputs", "outputs", "profiles", "engines", "plugins"), list) | {"build": dict, "backend": str}
@@ -33,6 +33,11 @@ class Bundle:
     def graph(self) -> list[str]:
         """The ONNX file's name, and those of its weights."""
         return [GRAPH, *(name for name in self.manifest["sha256"] if name not in (PLAN, GRAPH, *self.golden))]
+
+    @property
+    def profiles(self) -> list[Profile]:
+        listed = self.manifest["profiles"]
+        return [{name: [r["min"], r["opt"], r["max"]] for name, r in each.items()} for each in listed]
 
     @property
     def golden(self) -> list[str]:

@@ -30,10 +30,9 @@ def build_task(bundle: Bundle, machine: Json, plugins: list[str]) -> Task:
     wanted = manifest["backend"] if manifest["backend"] in installed else "auto"
     backend = backends.choose(wanted, installed, has_gpu=bool(machine["gpu"]))
     options = manifest["build"] | _FOR_OTHER_MACHINES | ({} if wanted != "auto" else _ONLY_FOR_THEIR_OWN_BACKEND)
-    profiles = [{name: [r["min"], r["opt"], r["max"]] for name, r in each.items()} for each in manifest["profiles"]]
     settings = {
         "build": options
-        | {"backend": backend, "profiles": profiles, "precision": manifest["variant"], "plugins": plugins},
+        | {"backend": backend, "profiles": bundle.profiles, "precision": manifest["variant"], "plugins": plugins},
         "signature": {side: manifest[side] for side in ("inputs", "outputs")},
         "exact_products": manifest["exact_products"],
     }
@@ -54,9 +53,8 @@ def _checked(bundle: Bundle, shop: Workshop, task: Task, options: Json, key: str
     plan = shop.cache.blobs.folder / reply["artifacts"]["plan"][0]
     if failure := trying.describe_failure(shop.run(trying.task(bundle, plan, options))["facts"]["rows"]):
         raise EngineError(f"an engine was built from {bundle.folder}, but fails its golden samples: {failure}")
-    log = shop.cache.keep(Path(shutil.copyfile(shop.log, shop.log.with_name("finished.log"))))
     origin = {"recipe": bundle.manifest["name"], "stage": f"load {bundle.manifest['variant']}", "history": key}
-    return Record(reply["artifacts"], reply["facts"], [], log.name, now(), origin)
+    return Record(reply["artifacts"], reply["facts"], [], shop.keep_log().name, now(), origin)
 
 
 def engine_for_this_machine(bundle: Bundle, shop: Workshop, plugins: list[str]) -> tuple[Path, str]:

@@ -1,8 +1,9 @@
 """Runs a task in a worker without a recipe, so that a plan or a builder that crashes is an error message."""
 
 import contextlib
+import shutil
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from trtflow.errors import disk_errors_explained
@@ -20,9 +21,13 @@ class Workshop:
         self.machine = workers.ask("engine", {"describe": "machine"})
         self.log = cache.scratch / "stage.log"
 
-    def run(self, task: Task) -> Json:
+    def run(self, task: Task, progress: Callable[[str], None] = lambda text: None) -> Json:
         scratch = Path(tempfile.mkdtemp(dir=self.cache.scratch))
-        return self._site.execute(Errand(task, scratch, self.log, None, lambda node: None, lambda text: None))
+        return self._site.execute(Errand(task, scratch, self.log, None, lambda node: None, progress))
+
+    def keep_log(self) -> Path:
+        # A copy, since the worker still has the file open.
+        return self.cache.keep(Path(shutil.copyfile(self.log, self.log.with_name("finished.log"))))
 
 
 @contextlib.contextmanager

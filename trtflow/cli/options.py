@@ -12,6 +12,10 @@ locked = click.option("--locked", is_flag=True, help="Keep to the lock file, and
 remote_cache = click.option(
     "--remote-cache", metavar="URL", help="A team's cache to take results from. Default: TRTFLOW_REMOTE_CACHE."
 )
+plugins = click.option(
+    "--plugin", "plugins", multiple=True, metavar="LIBRARY", help="A plugin library that the engine needs."
+)
+allow_host_code = click.option("--allow-host-code", is_flag=True, help="Let code inside the plan run on the CPU.")
 recipes = click.argument("recipes", nargs=-1, required=True, metavar="RECIPE...")
 
 

@@ -1,4 +1,4 @@
-"""The closing lines of `apply`, on standard error."""
+"""The closing lines of `apply` and `bench`, on standard error."""
 
 import os
 from collections.abc import Container, Iterator
@@ -18,7 +18,7 @@ def _shown(path: Path) -> str:
 
 
 def _about_variant(variant: Json, out: Path | None, cached: Container[str | None]) -> Iterator[str]:
-    from trtflow.report import view
+    from trtflow.report import answers, view
 
     if variant["precision"]:
         kept = len(variant["precision"]["kept"])
@@ -32,6 +32,10 @@ def _about_variant(variant: Json, out: Path | None, cached: Container[str | None
         yield line + (f", {row['speedup']:.1f}x {variant['baseline']['framework']}" if row["speedup"] else "")
     if variant["benchmark"] and variant["benchmark"]["measured"] in cached:
         yield f"speed is from the cache, measured {view.describe_time(variant['benchmark']['measured'])}"
+    if variant["benchmark"] and variant["benchmark"].get("probes"):
+        yield from answers.all_on(variant["benchmark"])
+    for found in view.advice_on(variant):
+        yield from (click.style(found["text"], bold=True), f"  {found['evidence']}", f"  {found['advice']}")
     for finding in view.notes_on(variant):
         yield from finding.splitlines()
     for entry in (entry for entry in variant["engines"] if "gpu" in entry):
@@ -46,10 +50,13 @@ def _about_variant(variant: Json, out: Path | None, cached: Container[str | None
 def _lines(result: Result) -> Iterator[str]:
     from trtflow.report import view
 
-    cached = {run.made for run in result.stages if (run.stage, run.status) == ("benchmark", "cached")}
+    cached = {
+        run.made for run in result.stages if (run.stage, run.subject, run.status) == ("benchmark", None, "cached")
+    }
+    published_in = result.out if result.command == "apply" else None
     for variant in result.to_json()["variants"]:
         yield f"\n{variant['name']}: {click.style(variant['verdict'], _COLOURS[variant['verdict']], bold=True)}"
-        yield from (f"  {line}" for line in _about_variant(variant, result.out, cached))
+        yield from (f"  {line}" for line in _about_variant(variant, published_in, cached))
     yield ""
     if evidence := view.describe_evidence(result.evidence):
         yield evidence

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, field
 
 from trtflow.errors import some_of
-from trtflow.lockfile.content import FORMAT, MEASURED
+from trtflow.lockfile.content import FORMAT, GPU_OWN, GPU_PARTS, GPU_TOTAL, MEASURED
 from trtflow.signature import Json
 from trtflow.units import format_bytes
 
@@ -100,9 +100,21 @@ def _figures(name: str, a: Json, b: Json, thresholds: Thresholds) -> Iterator[Ch
             limit = None if key == "p99" else thresholds.max_slowdown
             times = (side.get(f"{key}_ms") for side in (before, after))
             yield from _figure("latency", f"{name} {shape} {title}", times, "{:#.3g} ms".format, limit, noise)
-    for part in a["memory"] | b["memory"]:
-        sizes = (side["memory"].get(part) for side in (a, b))
-        yield from _figure("memory", f"{name} {part}", sizes, format_bytes, thresholds.max_memory_growth)
+    yield from _memory(name, a["memory"], b["memory"], thresholds.max_memory_growth)
+
+
+def _memory(name: str, a: Mapping[str, int], b: Mapping[str, int], limit: float | None) -> Iterator[Change]:
+    """Only totals are held to the limit. Their parts say where a change comes from."""
+    total = next((key for key in (GPU_TOTAL, GPU_OWN) if key in a and key in b), None)
+    moved = b[total] - a[total] if total else 0
+    for key in sorted({**a, **b}, key=lambda key: key in GPU_PARTS.values()):
+        sizes = (a.get(key), b.get(key))
+        if key not in GPU_PARTS.values() or None in sizes:
+            yield from _figure("memory", f"{name} {key}", sizes, format_bytes, limit)
+        elif growth := b[key] - a[key]:
+            note = f"{'+' * (growth > 0)}{format_bytes(growth)}"
+            note += f", {growth / moved:.0%} of the change" if growth * moved > 0 else ""
+            yield Change("memory", f"{name} {key}", format_bytes(a[key]), format_bytes(b[key]), note)
 
 
 def _unjudged(a: Json, b: Json, thresholds: Thresholds) -> Iterator[str]:

@@ -1,10 +1,14 @@
 """A result, reduced to what a lock file holds: no dates, no paths of this machine, and rounded figures."""
 
+from trtflow.measure.memory_parts import PARTS
 from trtflow.signature import Json, describe_sizes
 
 FORMAT = 1
 MEASURED = ("verdict", "error", "speed", "memory")
 """What a variant reached, as opposed to what it was made from."""
+GPU_TOTAL, GPU_OWN = "GPU, whole process", "GPU, engine's own"
+GPU_PARTS = {part: f"GPU, {title}" for part, title in PARTS.items()}
+"""Keys of a variant's `memory`."""
 
 _COMPARED = {"precision": "check", "build": "validate"}
 
@@ -39,6 +43,15 @@ def _speed(row: Json) -> dict[str, float]:
     return {name: _rounded(value) for name, value in figures.items()}
 
 
+def _gpu_memory(benchmark: Json) -> dict[str, int]:
+    """Without the memory probe, only the parts that the engine asks for are known."""
+    probed = benchmark.get("probes", {}).get("memory")
+    parts = probed["parts"] if probed else benchmark.get("footprint", {})
+    totals = {GPU_TOTAL: probed and probed["total"], GPU_OWN: benchmark.get("engine_memory")}
+    sizes = totals | {name: parts.get(part) for part, name in GPU_PARTS.items()}
+    return {name: size for name, size in sizes.items() if size is not None}
+
+
 def _variant(variant: Json) -> Json:
     precision, build = variant["precision"], variant["build"]
     rows = variant["benchmark"]["rows"] if variant["benchmark"] else []
@@ -50,7 +63,7 @@ def _variant(variant: Json) -> Json:
         "graph": precision and precision["sha256"],
         "error": _errors(variant),
         "speed": {describe_sizes(dict(sorted(row["sizes"].items()))): _speed(row) for row in rows},
-        "memory": {"engine": build["bytes"]} if build else {},
+        "memory": ({"engine": build["bytes"]} if build else {}) | _gpu_memory(variant["benchmark"] or {}),
     }
 
 

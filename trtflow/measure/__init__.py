@@ -1,1 +1,1 @@
-"""Timing."""
+"""Timing, the probes, and what follows from their figures."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 
+from trtflow.measure.scaling import PERCENTILES
 from trtflow.signature import Json, Sizes, describe_sizes
 from trtflow.units import format_bytes
 
@@ -93,7 +94,7 @@ def missed_size(built: Json, most: int | None) -> Iterator[str]:
 
 
 def missed_budgets(benchmark: Json, budget: Mapping[str, float | None]) -> Iterator[str]:
-    for percentile in ("p50", "p90", "p99"):
+    for percentile in PERCENTILES:
         for row in benchmark["rows"]:
             if (seconds := budget[percentile]) is not None and (found := row["latency_ms"][percentile]) > seconds * 1e3:
                 yield (
@@ -106,3 +107,14 @@ def missed_budgets(benchmark: Json, budget: Mapping[str, float | None]) -> Itera
             f"at best, at {describe_sizes(best['sizes'])}, it takes {best['samples_per_second']:,.6g} samples/s, "
             f"below the budget of {least:,g}"
         )
+
+
+def missed_memory(probed: Json, most: int | None) -> Iterator[str]:
+    """`probed` is what the memory probe found, if it got that far."""
+    if most is None:
+        return
+    if not probed or probed["total"] is None:
+        why = "NVML does not tell it here" if probed else "the memory probe failed"
+        yield f"the budget for GPU memory could not be checked: {why}"
+    elif probed["total"] > most:
+        yield f"a process takes {format_bytes(probed['total'])} of GPU memory, above the budget of {format_bytes(most)}"

@@ -11,8 +11,9 @@ from trtflow.pipeline.result import Result, StageRun
 from trtflow.pipeline.session import Session
 from trtflow.pipeline.shared import SharedStages
 from trtflow.pipeline.sharing import UnavailableError
+from trtflow.pipeline.timing import benchmark_candidate
 from trtflow.pipeline.variant import Candidate
-from trtflow.stages import baseline, benchmark
+from trtflow.stages import baseline
 from trtflow.stages.contract import NEEDS, ON_A_GPU, SHARED_BY_VARIANTS, stages_up_to
 
 
@@ -99,10 +100,7 @@ class Flow:
             return
         with self._catching(candidate):
             if "benchmark" in self._wanted and candidate.build:
-                reference = self._shared.reference.result()
-                record = candidate.run(benchmark.task(self._recipe, variant.name, candidate.build, reference, machine))
-                variant.benchmark = record.facts | {"measured": record.made}
-                variant.fail(findings.missed_budgets(record.facts, settings.budget.model_dump()))
+                benchmark_candidate(candidate, self._shared.reference.result())
             if "baseline" in self._wanted and not self._why_never("baseline", candidate):
                 # The framework's trouble on the GPU is no fault of the engine's; its stage shows as failed.
                 with contextlib.suppress(TrtflowError):

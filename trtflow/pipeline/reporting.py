@@ -23,6 +23,7 @@ from trtflow.store.locks import held
 if TYPE_CHECKING:
     from trtflow.recipe.loading import Recipe
 
+UNFINISHED = "The run was interrupted, or is still under way."
 _AS_FILE_NAME = str.maketrans(" ", "-", "()")
 
 
@@ -53,7 +54,7 @@ def begin_run(out: OutputFolder, recipe: Recipe, variants: list[str], gpus: list
     out.refuse_to_overwrite_others([*variants, *(f"{variant}/{gpu}" for variant in variants for gpu in gpus[1:])])
     triton_repository.refuse_to_overwrite_others(out, recipe, variants)
     # What is left if this process is killed.
-    write_result(out, Result(recipe.name, error="The run was interrupted, or is still under way."))
+    write_result(out, Result(recipe.name, error=UNFINISHED))
 
 
 def _may_publish(variant: Variant, allow_unverified: bool) -> bool:
@@ -74,11 +75,15 @@ def publish_run(
         if _may_publish(variant, allow_unverified):
             publish_variant(out, variant, group, recipe, result)
         publish_reproduction(out, variant, worst_of(group).reproduction)
+    publish_logs(out, result)
+    write_result(out, result, _template_of(recipe))
+
+
+def publish_logs(out: OutputFolder, result: Result) -> None:
     logged = [(run, f"{run.label.translate(_AS_FILE_NAME)}.log") for run in result.stages if run.log]
     written = out.mirror(publishing.LOGS, {name: Path(run.log or "").name for run, name in logged})
     for run, name in logged:
         run.log = f"{publishing.LOGS}/{name}" if name in written else run.log
-    write_result(out, result, _template_of(recipe))
 
 
 def replace_an_earlier_result(folder: Path, result: Result, observer: Observer) -> None:

@@ -101,6 +101,7 @@ class Result:
     """The file that `--archive` wrote."""
     finished: str | None = None
     seconds: float = 0.0
+    command: Literal["apply", "bench"] = "apply"
 
     def to_json(self) -> dict[str, Any]:
         # Shallow, since a copy of all rows of all comparisons would be most of a cached run's work.

@@ -100,7 +100,7 @@ class LocalSite:
             "log": str(errand.log),
             "watch": errand.watch,
         }
-        with self._workers.borrow(task.stage.lane) as worker:
+        with self._workers.borrow(task.stage.lane, fresh=task.stage.needs_a_fresh_worker) as worker:
             errand.started(None)
             worker.send(request)
             if task.stage.name == "export":

@@ -103,6 +103,11 @@ class Worker:
                 os.killpg(self._process.pid, signal.SIGKILL)
             self._process.kill()
 
+    def end(self) -> None:
+        """Returns once its memory is free."""
+        self.kill()
+        self._process.wait()
+
     def close(self) -> None:
         self.kill()
         with contextlib.suppress(OSError), self._process, self._early_output, self._lifeline:
@@ -178,8 +183,10 @@ class Workers:
             self.prepare("graph", {"preload": "trtflow.graph.cleaning"})
 
     @contextlib.contextmanager
-    def borrow(self, lane: Lane) -> Iterator[Worker]:
+    def borrow(self, lane: Lane, *, fresh: bool = False) -> Iterator[Worker]:
         with self._free[lane]:
+            if fresh:
+                self.retire(lane)
             with self._lock:
                 worker = self._idle[lane].pop() if self._idle[lane] else self._start(lane)
             try:
@@ -189,12 +196,14 @@ class Workers:
                 worker.kill()
                 raise
             self._idle[lane].append(worker)
+            if fresh:
+                self.retire(lane)
 
     def retire(self, lane: Lane) -> None:
         """Frees the memory of a lane's idle workers."""
         with self._lock:
             while self._idle[lane]:
-                self._idle[lane].pop().kill()
+                self._idle[lane].pop().end()
 
     def stop(self) -> None:
         with self._lock:

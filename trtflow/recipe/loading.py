@@ -60,7 +60,7 @@ class Recipe:
 
     @property
     def benchmark_sizes(self) -> list[Sizes]:
-        return rules.benchmark_sizes(self.settings)
+        return self.settings.benchmark.sizes(self.profiles)
 
     @property
     def calibration_samples(self) -> int:

@@ -1,16 +1,12 @@
 """Rules that span several keys. Each yields (dotted key, message)."""
 
-import itertools
-import math
 from collections.abc import Callable, Iterator
 
 from trtflow.engine import gpus
 from trtflow.errors import did_you_mean
 from trtflow.precision.kinds import KINDS
 from trtflow.recipe.schema import Settings
-from trtflow.signature import Profile, Sizes, admits, corners, describe_sizes, distinct
-
-MAX_BENCHMARK_SHAPES = 256
+from trtflow.signature import Profile
 
 Faults = Iterator[tuple[str, str]]
 
@@ -21,25 +17,6 @@ def profiles_of(settings: Settings) -> list[Profile]:
         {name: (bounds.min, bounds.opt, bounds.max) for name, bounds in sorted(profile.items())}
         for profile in settings.build.profiles
     ] or [{}]
-
-
-def _requested_shapes(settings: Settings) -> Iterator[Sizes]:
-    shapes = dict(sorted(settings.benchmark.shapes.items()))
-    for combination in itertools.product(*shapes.values()):
-        yield dict(zip(shapes, combination, strict=True))
-
-
-def benchmark_sizes(settings: Settings) -> list[Sizes]:
-    """A dimension that `benchmark.shapes` leaves out takes `opt` of the first profile that fits."""
-    profiles = profiles_of(settings)
-    if not settings.benchmark.shapes:
-        return distinct([sizes for profile in profiles for sizes in corners(profile) if all(sizes.values())])
-    return distinct(
-        [
-            next(corners(profile)[1] | sizes for profile in profiles if admits(profile, sizes))
-            for sizes in _requested_shapes(settings)
-        ]
-    )
 
 
 def _one_source(settings: Settings) -> Faults:
@@ -162,13 +139,8 @@ def _profile_faults(settings: Settings, dimensions: list[str]) -> Faults:
 
 
 def _benchmark_faults(settings: Settings) -> Faults:
-    if math.prod(map(len, settings.benchmark.shapes.values())) > MAX_BENCHMARK_SHAPES:
-        yield "benchmark.shapes", f"makes more than the limit of {MAX_BENCHMARK_SHAPES} combinations"
-        return
-    profiles = profiles_of(settings)
-    for sizes in _requested_shapes(settings):
-        if not any(admits(profile, sizes) for profile in profiles):
-            yield "benchmark.shapes", f"{describe_sizes(sizes)} lies outside every entry of build.profiles"
+    for misfit in settings.benchmark.misfits(profiles_of(settings), "entry of build.profiles"):
+        yield "benchmark.shapes", misfit
 
 
 RULES: dict[Callable[[Settings], Faults], tuple[str, ...]] = {

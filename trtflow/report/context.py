@@ -3,6 +3,7 @@
 from typing import Any
 
 from trtflow.report import accuracy, graph, overview, run, speed, variants, view
+from trtflow.report.topics import topics
 from trtflow.signature import Json
 
 
@@ -19,10 +20,12 @@ def context(result: Json, notice: str | None = None) -> dict[str, Any]:
         "evidence": view.describe_evidence(result["evidence"]),
         "highlights": overview.highlights(result),
         "findings": overview.findings(result),
-        "side_by_side": variants.side_by_side(result),
+        "advice": overview.advice(result),
+        "side_by_side": None if view.is_from_bench(result) else variants.side_by_side(result),
         "gpus": variants.gpus_side_by_side(result),
-        "engines": variants.engines(result),
+        "engines": None if view.is_from_bench(result) else variants.engines(result),
         "speed": speed.section(result),
+        "topics": topics(result),
         "accuracy": accuracy.section(result),
         "graph": graph.section(result),
         "stages": run.stages(result),

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from trtflow.report import accuracy, speed, view
+from trtflow.report import accuracy, answers, speed, view
 from trtflow.signature import Json, describe_sizes
 from trtflow.units import format_bytes
 
@@ -12,6 +12,7 @@ _HEADLINES = {
     "failed": "A gate failed.",
     "error": "The run could not finish.",
 }
+_ONLY_TIMED = "The engine ran and was timed. Its results were compared with nothing."
 _WORST_FIRST = list(reversed(_HEADLINES))
 
 
@@ -42,6 +43,8 @@ def _worst_first(result: Json) -> list[Json]:
 def headline(result: Json) -> str:
     verdict, variants = result["verdict"], result["variants"]
     sentences = [_HEADLINES[verdict]]
+    if view.is_from_bench(result):
+        return _ONLY_TIMED if verdict == "unverified" else sentences[0]
     if verdict == "unverified" and any(map(accuracy.of_the_engine, variants)):
         sentences = ["Not every engine has been run."]
     elif verdict == "passed" and len(variants) > 1:
@@ -65,6 +68,10 @@ def _speed(result: Json, variant: Json) -> list[Highlight]:
     if speedup := speed.describe_speedup(rows):
         detail = f"over {variant['baseline']['framework']}; p50 latency at {view.counted(len(rows), 'shape')}"
         highlights = [Highlight("Speed-up", speedup, detail)]
+    elif view.is_from_bench(result):
+        best = max(rows, key=lambda row: row["samples_per_second"])
+        detail = f"samples/s at {describe_sizes(best['sizes'])}"
+        highlights = [Highlight("Throughput", view.figure(best["samples_per_second"]), detail)]
     else:
         why = _why_missing(result, "baseline" if rows else "benchmark", variant)
         highlights = [Highlight("Speed-up", "not measured", why, "muted")]
@@ -87,16 +94,25 @@ def _accuracy(variant: Json) -> Highlight:
     return Highlight("Accuracy", view.error_figure(shown["worst_error"]), detail, "passed")
 
 
+def _memory(benchmark: Json) -> list[Highlight]:
+    if not benchmark or "engine_memory" not in benchmark:
+        return []
+    own = format_bytes(benchmark["engine_memory"])
+    if total := (answers.probed(benchmark, "memory") or {}).get("total"):
+        return [Highlight("GPU memory", format_bytes(total), f"a whole process; {own} is the engine's own")]
+    return [Highlight("GPU memory", own, "the engine's own, without the CUDA context")]
+
+
 def highlights(result: Json) -> Json:
     """Of the variant that decides the run's verdict. None if no variant got as far as a graph of its own."""
     variant = next(iter(_worst_first(result)), None)
-    if not variant or not variant["precision"]:
+    if not variant or not (variant["precision"] or variant["benchmark"]):
         return None
-    figures = [*_speed(result, variant), _accuracy(variant)]
+    is_bench = view.is_from_bench(result)
+    figures = [*_speed(result, variant), *([] if is_bench else [_accuracy(variant)]), *_memory(variant["benchmark"])]
     if variant["build"]:
-        figures.append(
-            Highlight("Engine", format_bytes(variant["build"]["bytes"]), variant["engine"] or "not published")
-        )
+        where = "the plan's size" if is_bench else variant["engine"] or "not published"
+        figures.append(Highlight("Engine", format_bytes(variant["build"]["bytes"]), where))
     note = ""
     if variant["benchmark"]:
         timed = sum(other["verdict"] == variant["verdict"] for other in result["variants"] if other["benchmark"])
@@ -104,6 +120,11 @@ def highlights(result: Json) -> Json:
     shown = (entry.get("gpu") for entry in variant["engines"] if entry["verdict"] == variant["verdict"])
     note = "; ".join(filter(None, [(gpu := next(shown, None)) and f"on {gpu}", note]))
     return {"variant": variant["name"], "note": note, "figures": figures}
+
+
+def advice(result: Json) -> dict[str, list[Json]]:
+    """Each variant's findings on its speed and memory, beginning with the variant of the key figures."""
+    return {variant["name"]: found for variant in _worst_first(result) if (found := view.advice_on(variant))}
 
 
 def findings(result: Json) -> list[Finding]:
@@ -118,7 +139,8 @@ def findings(result: Json) -> list[Finding]:
     ]
     for run in (run for run in result["stages"] if run["status"] == "failed"):
         is_told = any((run["reason"] or "") in text for text in (result["error"] or "", *sharing))
-        text = f"The {run['stage']} stage failed" + ("." if is_told else f": {run['reason']}")
+        what = f"{run['subject']} probe" if run["stage"] == "benchmark" and run["subject"] else f"{run['stage']} stage"
+        text = f"The {what} failed" + ("." if is_told else f": {run['reason']}")
         found.append(Finding(run["variant"] or "run", text, "failed", run["log"]))
     found += [Finding("run", warning, "unverified") for warning in result["warnings"]]
     for engine in result["older_engines"]:

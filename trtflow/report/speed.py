@@ -4,26 +4,12 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from trtflow.report import view
+from trtflow.report.charts import MOST_SHAPES, Bar, Chart, Histogram, Histograms
 from trtflow.report.parts import Cell, Fold, Row, listing
 from trtflow.signature import Json, describe_sizes
 
-_MOST_SHAPES = 12
 _PERCENTILES = ("p50", "p90", "p99")
-_NUMBERS = ("Latency p50", "p90", "p99", "GPU p50", "GPU p90", "GPU p99", "Samples/s", "Speed-up")
-
-
-class Bar(NamedTuple):
-    label: str
-    style: str
-    lengths: list[float]
-    """Overlaid, longest first, each from 0 to 1."""
-    text: str
-
-
-class Chart(NamedTuple):
-    title: str
-    note: str
-    groups: dict[str, list[Bar]]
+_NUMBERS = ("Latency p50", "p90", "p99", "GPU p50", "GPU p90", "GPU p99", "Samples/s", "Speed-up", "CPU", "Noise")
 
 
 class _Timing(NamedTuple):
@@ -40,8 +26,8 @@ def describe_speedup(rows: list[Json]) -> str | None:
 
 
 def describe_date(variant: Json, stages: list[Json]) -> str:
-    cached = ("benchmark", variant["name"], "cached")
-    is_cached = any((run["stage"], run["variant"], run["status"]) == cached for run in stages)
+    cached = ("benchmark", variant["name"], None, "cached")
+    is_cached = any((run["stage"], run["variant"], run["subject"], run["status"]) == cached for run in stages)
     return f"measured {view.describe_time(variant['benchmark']['measured'])}" + ", by an earlier run" * is_cached
 
 
@@ -63,7 +49,7 @@ def _charts(variants: list[Json]) -> list[Chart]:
     by_shape: dict[str, list[_Timing]] = {}
     for timing in (timing for variant in variants for timing in _timings(variant)):
         by_shape.setdefault(describe_sizes(timing.row["sizes"]), []).append(timing)
-    shown = dict(list(by_shape.items())[:_MOST_SHAPES])
+    shown = dict(list(by_shape.items())[:MOST_SHAPES])
     rest = f" The tables have {view.counted(len(by_shape) - len(shown), 'more shape')}." * (by_shape != shown)
     highest = max(timing.row["samples_per_second"] for timings in shown.values() for timing in timings)
     latency, throughput = {}, {}
@@ -77,10 +63,33 @@ def _charts(variants: list[Json]) -> list[Chart]:
     ]
 
 
+def _histogram(label: str, row: Json) -> Histogram:
+    latency, tallest = row["latency_ms"], max(row["histogram"])
+    median = (latency["p50"] - latency["min"]) / (latency["p99"] - latency["min"] or 1)
+    ends = view.figure(latency["min"]), view.figure(latency["p99"])
+    return Histogram(label, [count / tallest for count in row["histogram"]], median, ends)
+
+
+def _histograms(variants: list[Json]) -> list[Histograms]:
+    each = [
+        _histogram(f"{variant['name']}, " * (len(variants) > 1) + describe_sizes(row["sizes"]), row)
+        for variant in variants
+        for row in variant["benchmark"]["rows"][:MOST_SHAPES]
+        if "histogram" in row
+    ]
+    note = "How many calls took how long, from the fastest to p99. The line is p50."
+    return [Histograms("Latency distribution, ms", note, each)] if each else []
+
+
 def _row(timing: _Timing) -> Row:
     row, is_engine = timing.row, timing.style == "engine"
     figures = [row[kind][name] for kind in ("latency_ms", "gpu_ms") for name in _PERCENTILES]
     texts = [timing.who, *map(view.figure, [*figures, row["samples_per_second"]]), describe_speedup([row]) or ""]
+    texts += (
+        [f"{row['cpu_cores']:.0%}", f"±{row['latency_ms']['noise'] / 2 / row['latency_ms']['p50']:.1%}"]
+        if "cpu_cores" in row
+        else ["", ""]
+    )
     return describe_sizes(row["sizes"]) * is_engine, *(Cell(text, "" if is_engine else "muted") for text in texts)
 
 
@@ -93,4 +102,7 @@ def _fold(variant: Json, stages: list[Json]) -> Fold:
 def section(result: Json) -> Json:
     if not (timed := [variant for variant in result["variants"] if view.speed_rows(variant)]):
         return None
-    return {"charts": _charts(timed), "folds": [_fold(variant, result["stages"]) for variant in timed]}
+    return {
+        "charts": [*_charts(timed), *_histograms(timed)],
+        "folds": [_fold(variant, result["stages"]) for variant in timed],
+    }

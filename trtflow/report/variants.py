@@ -26,6 +26,8 @@ def _column(variant: Json) -> dict[str, Cell | str | None]:
         "Engine's size": variant["build"] and format_bytes(variant["build"]["bytes"]),
         "Speed-up": speed.describe_speedup(rows),
     }
+    if own := (variant["benchmark"] or {}).get("engine_memory"):
+        column["Engine's GPU memory"] = format_bytes(own)
     if rows:
         column[f"Latency at {describe_sizes(rows[0]['sizes'])}"] = f"{view.figure(rows[0]['latency_ms']['p50'])} ms"
         column["Most samples/s"] = view.figure(max(row["samples_per_second"] for row in rows))

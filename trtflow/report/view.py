@@ -2,6 +2,7 @@
 
 from trtflow.precision.kinds import KINDS
 from trtflow.signature import Json
+from trtflow.units import format_figure
 
 SUBJECTS = {
     "export": "ONNX after export, on the CPU",
@@ -13,9 +14,12 @@ WITHOUT_A_GPU = (
     "Run this on a machine with the GPU that it is for, or publish it as unverified with --allow-unverified."
 )
 
+figure = format_figure
 
-def figure(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+def with_noise(timings: Json) -> str:
+    """A median, and half the range of the medians of the run's parts."""
+    return f"{figure(timings['p50'])} ±{timings['noise'] / 2 / (timings['p50'] or 1):.0%}"
 
 
 def error_figure(value: float | None) -> str:
@@ -58,8 +62,9 @@ def describe_precision(precision: Json) -> str:
 
 def fallback_warning(variant: Json) -> str | None:
     """For a variant that has less than half of its work in the precision of its name."""
-    kind, achieved = KINDS[variant["name"]], variant["precision"]
-    shares = achieved and (achieved["multiply_adds"] or achieved["products"] or achieved["nodes"])
+    if not (achieved := variant["precision"]):
+        return None
+    kind, shares = KINDS[variant["name"]], achieved["multiply_adds"] or achieved["products"] or achieved["nodes"]
     wanted = (
         kind.floats if not kind.weights else kind.weights if kind.quantizes_activations else f"{kind.weights} weights"
     )
@@ -80,6 +85,15 @@ def notes_on(variant: Json) -> list[str]:
             "`precision: tf32` allows for that."
         )
     return notes
+
+
+def advice_on(variant: Json) -> list[Json]:
+    """The findings on its speed and memory, which results of earlier versions lack."""
+    return list((variant["benchmark"] or {}).get("findings", ()))
+
+
+def is_from_bench(result: Json) -> bool:
+    return bool(result.get("command") == "bench")
 
 
 def speed_rows(variant: Json) -> list[Json]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from trtflow.signature import Json, Signature
-from trtflow.stages.benchmark import batches, workload
+from trtflow.stages.benchmark import input_maker, workload
 from trtflow.stages.contract import MODEL_LIBRARIES, Job, Outcome, Stage, Task, model_settings
 
 if TYPE_CHECKING:
@@ -29,10 +29,10 @@ def run(job: Job) -> Outcome:
     from trtflow.measure.timing import measure_speed
 
     source, signature = Source(job.settings), Signature.from_json(job.settings["signature"])
-    rows = []
-    for sizes, inputs in batches(job, signature):
+    rows, inputs_at = [], input_maker(job, signature)
+    for sizes in job.settings["benchmark"]["shapes"]:
         try:
-            ready = source.on_gpu(inputs, job.settings["build"]["precision"])
+            ready = source.on_gpu(inputs_at(sizes), job.settings["build"]["precision"])
         except MachineError as error:
             return Outcome({"skipped": str(error)})
         duration = job.settings["benchmark"]["duration"]

@@ -1,8 +1,9 @@
-"""The engine's speed at each shape."""
+"""The engine's speed at each shape, and what else costs no time to learn."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable
+from functools import partial
 from typing import TYPE_CHECKING
 
 from trtflow.signature import Json, Signature, Sizes, describe_sizes
@@ -11,6 +12,7 @@ from trtflow.stages.contract import Job, Outcome, Stage, Task
 
 if TYPE_CHECKING:
     from trtflow.accuracy.generated import Arrays
+    from trtflow.measure.subject import Subject
     from trtflow.recipe.loading import Recipe
     from trtflow.store.records import Record
 
@@ -23,15 +25,27 @@ def workload(recipe: Recipe, reference: Record) -> tuple[dict[str, Json], dict[s
     return settings, {"example": [reference.artifacts["cases"][2 * largest]]}
 
 
-def batches(job: Job, signature: Signature) -> Iterator[tuple[Sizes, Arrays]]:
-    """Validation's own inputs at each shape: speed can depend on the values."""
+def input_maker(job: Job, signature: Signature) -> Callable[[Sizes], Arrays]:
+    """Validation's own inputs at any shape, where there are some: speed can depend on the values."""
     from trtflow.accuracy.cases import load_arrays
-    from trtflow.accuracy.generated import refit
+    from trtflow.accuracy.generated import generate, refit
 
-    example = load_arrays(job.inputs["example"][0])
-    for sizes in job.settings["benchmark"]["shapes"]:
+    example = load_arrays(job.inputs["example"][0]) if "example" in job.inputs else None
+
+    def inputs_at(sizes: Sizes) -> Arrays:
         job.progress(describe_sizes(sizes))
-        yield sizes, refit(example, signature, sizes)
+        return generate(signature, sizes) if example is None else refit(example, signature, sizes)
+
+    return inputs_at
+
+
+def subject_of(job: Job) -> Subject:
+    from trtflow.measure.subject import Subject
+
+    signature, benchmark = Signature.from_json(job.settings["engine"]["signature"]), job.settings["benchmark"]
+    shapes, inputs_at = benchmark["shapes"], input_maker(job, signature)
+    opener = partial(open_engine, job, max_graphs=len(shapes))
+    return Subject(opener, inputs_at, signature, shapes, benchmark["duration"], job.inputs, job.progress)
 
 
 def task(recipe: Recipe, variant: str, build: Record, reference: Record, machine: Json) -> Task:
@@ -39,18 +53,15 @@ def task(recipe: Recipe, variant: str, build: Record, reference: Record, machine
 
 
 def run(job: Job) -> Outcome:
-    from functools import partial
+    from trtflow.measure.footprint import footprint_of
+    from trtflow.measure.memory_parts import OWN_PARTS
 
-    from trtflow.measure.timing import measure_speed
-
-    signature, benchmark = Signature.from_json(job.settings["engine"]["signature"]), job.settings["benchmark"]
-    rows = []
-    with open_engine(job, max_graphs=len(benchmark["shapes"])) as engine:
-        for sizes, inputs in batches(job, signature):
-            row = {"sizes": sizes, "cuda_graph": engine.warm_up(inputs)}
-            call, time_on_gpu = partial(engine.run, inputs), partial(engine.time_on_gpu, inputs)
-            rows.append(row | measure_speed(call, time_on_gpu, signature.samples_at(sizes), benchmark["duration"]))
-    return Outcome({"rows": rows})
+    subject = subject_of(job)
+    with subject.open() as engine:
+        rows = [subject.speed_at(engine, sizes, subject.inputs_at(sizes)) for sizes in subject.shapes]
+        footprint, conditions = footprint_of(engine, job.inputs["plan"][0]), subject.conditions.summary()
+    memory = {"engine_memory": sum(footprint[part] for part in OWN_PARTS), "footprint": footprint}
+    return Outcome({"rows": rows, "conditions": conditions} | memory)
 
 
 STAGE = Stage("benchmark", run, "engine", ("numpy",))

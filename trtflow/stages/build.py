@@ -160,14 +160,14 @@ def task_on_engine(
     )
 
 
-def open_engine(job: Job, max_graphs: int) -> Engine:
+def open_engine(job: Job, max_graphs: int, **options: Json) -> Engine:
     from trtflow.engine.runtime import Engine
 
     job.progress("loading the engine")
     built, plan = job.settings["engine"], job.inputs["plan"][0]
     _depend_on_plugins(built["plugins"])
     weights = job.inputs["weights"][0] if built["stripped"] else None
-    return Engine(plan, weights=weights, max_graphs=max_graphs, **_own_engine(built))
+    return Engine(plan, weights=weights, max_graphs=max_graphs, **_own_engine(built), **options)
 
 
 STAGE = Stage("build", run, "engine", ("polygraphy",))

@@ -84,6 +84,8 @@ class Stage:
     lane: Lane
     libraries: tuple[str, ...]
     """Distributions whose versions can change the result."""
+    needs_a_fresh_worker: bool = False
+    """One that has run nothing, and then runs nothing else."""
 
 
 @dataclass(frozen=True)

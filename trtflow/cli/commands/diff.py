@@ -25,7 +25,7 @@ def _threshold(flag: str, what: str) -> Callable[[Callable[..., None]], Callable
 @click.argument("b")
 @_threshold("--max-slowdown", "GPU time or median latency grows by more, beyond the measured noise")
 @_threshold("--max-error-growth", "an output's error grows by more")
-@_threshold("--max-memory-growth", "an engine's size grows by more")
+@_threshold("--max-memory-growth", "an engine's size or GPU memory grows by more")
 @click.option("--markdown", is_flag=True, help="Print a table for a pull request.")
 @options.as_json
 def diff(a: str, b: str, markdown: bool, as_json: bool, **thresholds: float | None) -> None:

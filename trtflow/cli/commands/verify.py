@@ -12,8 +12,8 @@ from trtflow.cli import options
 @click.argument("bundle", type=Path)
 @options.as_json
 @options.device
-@click.option("--plugin", "plugins", multiple=True, metavar="LIBRARY", help="A plugin library that the engine needs.")
-@click.option("--allow-host-code", is_flag=True, help="Let code inside the plan run on the CPU.")
+@options.plugins
+@options.allow_host_code
 def verify(bundle: Path, as_json: bool, **given: Any) -> None:
     """Check that BUNDLE, a variant's folder, is whole, loads on this GPU, and gives its golden outputs."""
     from trtflow.bundles.verifying import verify as verify_bundle

@@ -1,0 +1,42 @@
+"""Time per layer, with the ONNX nodes and source modules that each was made from."""
+
+import statistics
+from pathlib import Path
+
+from trtflow.engine.profiling import time_layers
+from trtflow.measure.layer_facts import Node, describe_layer
+from trtflow.measure.subject import Subject
+from trtflow.measure.timing import distribution
+from trtflow.signature import SOURCE_MODULE, Json
+
+_RUNS = 20
+
+
+def nodes_of(graph: Path) -> dict[str, Node]:
+    from trtflow.graph import files
+
+    return {
+        node.name: Node(node.op_type, node.metadata_props.get(SOURCE_MODULE))
+        for subgraph in files.load(graph).graphs()
+        for node in subgraph
+        if node.name
+    }
+
+
+def probe(subject: Subject) -> Json:
+    sizes = subject.shapes[0]
+    inputs, nodes = subject.inputs_at(sizes), nodes_of(subject.files["graph"][0]) if subject.files.get("graph") else {}
+    with subject.open() as engine:
+        engine.warm_up(inputs)
+        whole = distribution(engine.time_on_gpu(inputs, _RUNS))
+        seconds, inspected = time_layers(engine, inputs, _RUNS)
+        subject.conditions.note()
+    if not seconds:
+        return {"skipped": "TensorRT reports no layer times for this plan"}
+    details = {layer.get("Name"): layer for layer in inspected}
+    layers = [
+        {"name": name, "ms": statistics.median(times) * 1e3, "range_ms": [min(times) * 1e3, max(times) * 1e3]}
+        | describe_layer(name, details.get(name, {}), nodes)
+        for name, times in seconds.items()
+    ]
+    return {"sizes": sizes, "gpu_ms": whole, "layers": sorted(layers, key=lambda layer: -layer["ms"])}
