@@ -78,9 +78,9 @@ def test_the_parts_of_the_memory_agree_with_nvml(applied, probes):
 def test_layers_lead_back_to_their_nodes_and_modules(probes):
     layers = probes["layers"]["layers"]
     assert {node for layer in layers for node in layer["nodes"]} >= {"up/product", "down/product"}
-    products = [layer for layer in layers if "MatMul" in layer["operators"]]
+    products = [layer for layer in layers if layer["multiplies"]]
     assert {module for layer in products for module in layer["modules"]} == {"up", "down"}
-    assert all(layer["precision"] in ("float16", None) and layer["tensor_cores"] is not False for layer in products)
+    assert all((layer["precision"], layer["tensor_cores"]) == ("float16", True) for layer in products), products
 
 
 def test_the_sweeps_cover_what_was_asked_for(applied, probes):

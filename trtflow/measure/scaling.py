@@ -11,7 +11,7 @@ PERCENTILES = ("p50", "p90", "p99")
 
 
 def _samples(row: Json) -> int:
-    return int(round(row["samples_per_second"] * row["latency_ms"]["mean"] / 1e3))
+    return round(float(row["samples_per_second"] * row["latency_ms"]["mean"] / 1e3))
 
 
 def _smallest_of_the_best(points: list[Json]) -> Json:

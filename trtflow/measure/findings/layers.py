@@ -2,7 +2,7 @@
 
 from trtflow.errors import some_of
 from trtflow.measure.findings.finding import Finding, at
-from trtflow.measure.layer_facts import PRODUCTS, origin_of
+from trtflow.measure.layer_facts import origin_of
 from trtflow.signature import Json
 from trtflow.units import format_ms
 
@@ -30,13 +30,13 @@ def one_slow_layer(benchmark: Json) -> Finding | None:
 
 def products_without_tensor_cores(benchmark: Json) -> Finding | None:
     layers, total = _layers(benchmark)
-    plain = [layer for layer in layers if layer["tensor_cores"] is False and PRODUCTS.intersection(layer["operators"])]
+    plain = [layer for layer in layers if layer["tensor_cores"] is False and layer["multiplies"]]
     if (share := sum(layer["ms"] for layer in plain) / total) < _LARGE_SHARE:
         return None
     return Finding(
         f"{share:.0%} of the time goes to convolutions and products that use no Tensor Cores.",
         f"Their kernels' names show it, in {some_of([f'`{origin_of(layer)}`' for layer in plain], 3)}.",
-        "Set `build.precision` to tf32 or fp16, and keep channels and widths at multiples of 8.",
+        "Try `build.precision` tf32 or fp16, and widths that 8 divides. Depthwise convolutions seldom use them.",
     )
 
 

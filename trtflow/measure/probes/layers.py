@@ -3,8 +3,9 @@
 import statistics
 from pathlib import Path
 
+from trtflow.engine.kernel_names import kernel_names
 from trtflow.engine.profiling import time_layers
-from trtflow.measure.layer_facts import Node, describe_layer
+from trtflow.measure.layer_facts import Node, describe_layer, kernels_of
 from trtflow.measure.subject import Subject
 from trtflow.measure.timing import distribution
 from trtflow.signature import SOURCE_MODULE, Json
@@ -27,16 +28,17 @@ def probe(subject: Subject) -> Json:
     sizes = subject.shapes[0]
     inputs, nodes = subject.inputs_at(sizes), nodes_of(subject.files["graph"][0]) if subject.files.get("graph") else {}
     with subject.open() as engine:
-        engine.warm_up(inputs)
+        launched = kernel_names(engine, inputs)
         whole = distribution(engine.time_on_gpu(inputs, _RUNS))
         seconds, inspected = time_layers(engine, inputs, _RUNS)
         subject.conditions.note()
     if not seconds:
         return {"skipped": "TensorRT reports no layer times for this plan"}
     details = {layer.get("Name"): layer for layer in inspected}
+    in_order = [details.get(name, {"Name": name}) for name in seconds]
     layers = [
-        {"name": name, "ms": statistics.median(times) * 1e3, "range_ms": [min(times) * 1e3, max(times) * 1e3]}
-        | describe_layer(name, details.get(name, {}), nodes)
-        for name, times in seconds.items()
+        describe_layer(layer, kernel, nodes)
+        | {"ms": statistics.median(times) * 1e3, "range_ms": [min(times) * 1e3, max(times) * 1e3]}
+        for layer, kernel, times in zip(in_order, kernels_of(in_order, launched), seconds.values(), strict=True)
     ]
     return {"sizes": sizes, "gpu_ms": whole, "layers": sorted(layers, key=lambda layer: -layer["ms"])}

@@ -9,19 +9,19 @@ from trtflow.report.view import counted, figure
 from trtflow.signature import Json
 
 _CHARTED = 10
-_LONGEST_LABEL, _LONGEST_NAME = 40, 120
+_LONGEST_LABEL, _LONGEST_NAME = 40, 60
 _STYLES = {True: "first", False: "second", None: "third"}
 _LEGEND = [("Tensor Cores", "first"), ("none", "second"), ("unknown", "third")]
 
 
-def _shortened(name: str, most: int) -> str:
+def _shortened(name: str) -> str:
     """The end of a module's path tells the most."""
-    return name if len(name) <= most else f"…{name[1 - most :]}"
+    return name if len(name) <= _LONGEST_LABEL else f"…{name[1 - _LONGEST_LABEL :]}"
 
 
 def _charts(layers: list[Json]) -> list[Json]:
     def bar(layer: Json) -> Bar:
-        label, length = _shortened(origin_of(layer), _LONGEST_LABEL), layer["ms"] / (layers[0]["ms"] or 1)
+        label, length = _shortened(origin_of(layer)), layer["ms"] / (layers[0]["ms"] or 1)
         return Bar(label, _STYLES[layer["tensor_cores"]], [length], figure(layer["ms"]))
 
     def shares(key: str, names: Json, styles: Json) -> list[Bar]:
@@ -48,12 +48,12 @@ def _row(layer: Json) -> Row:
         some_of(layer["nodes"], 3),
         layer["precision"] or "unknown",
         TENSOR_CORES[layer["tensor_cores"]],
-        Cell(_shortened(layer["name"], _LONGEST_NAME), "muted"),
+        Cell((layer["kernel"] or layer["name"])[:_LONGEST_NAME], "muted"),
     )
 
 
 def details(benchmark: Json) -> tuple[list[Json], list[Fold]]:
     layers = probed(benchmark, "layers")["layers"]
-    headings = ("ms", "Range", "Modules", "ONNX nodes", "Precision", "Tensor Cores", "Layer")
+    headings = ("ms", "Range", "Modules", "ONNX nodes", "Precision", "Tensor Cores", "Kernel, or layer")
     fold = Fold(counted(len(layers), "layer"), "the slowest first", [table(headings, layers, _row, headings[:2])])
     return _charts(layers), [fold]
