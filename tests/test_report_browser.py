@@ -9,6 +9,7 @@ import subprocess
 
 import pytest
 
+from tests.test_probes import probed_result
 from tests.test_report import HOSTILE, timed_result
 from trtflow.report.rendering import render_report
 
@@ -91,7 +92,7 @@ def browser(tmp_path_factory):
 
 
 def test_the_page_loads_nothing_else_and_names_stay_text(browser):
-    browser.open(render_report(timed_result(HOSTILE) | {"error": HOSTILE}))
+    browser.open(render_report(probed_result(HOSTILE) | {"error": HOSTILE}))
     requests = [event for event in browser.events if event.get("method") == "Network.requestWillBeSent"]
     assert len(requests) == 1
     assert browser.value("document.querySelectorAll('img, script').length") == 0
@@ -100,15 +101,15 @@ def test_the_page_loads_nothing_else_and_names_stay_text(browser):
 
 @pytest.mark.parametrize(("width", "height"), [(1280, 720), (375, 812)])
 def test_verdict_figures_and_findings_fit_the_first_screen(browser, width, height):
-    browser.open(render_report(timed_result()), width, height)
-    for part in (".verdict", ".highlights", ".findings"):
+    browser.open(render_report(probed_result()), width, height)
+    for part in (".verdict", ".highlights", ".findings", ".advice b"):
         assert 0 < browser.value(f"document.querySelector('{part}').getBoundingClientRect().bottom") <= height
     assert browser.value("document.querySelector('.bars rect').getBoundingClientRect().width") > 20
 
 
 @pytest.mark.parametrize(("width", "media"), [(320, "screen"), (700, "print")])
 def test_long_names_do_not_widen_the_page(browser, width, media):
-    browser.open(render_report(timed_result("encoder_layer_" * 20)), width, media=media)
+    browser.open(render_report(probed_result("encoder_layer_" * 20)), width, media=media)
     assert browser.value("document.documentElement.scrollWidth") <= width
 
 
@@ -116,7 +117,7 @@ def test_long_names_do_not_widen_the_page(browser, width, media):
     ("scheme", "media", "is_dark"), [("light", "screen", False), ("dark", "screen", True), ("dark", "print", False)]
 )
 def test_text_is_legible_in_light_dark_and_print(browser, scheme, media, is_dark):
-    document = timed_result() | {"verdict": "failed", "older_engines": ["int8/model.plan"]}
+    document = probed_result() | {"verdict": "failed", "older_engines": ["int8/model.plan"]}
     browser.open(render_report(document), scheme=scheme, media=media)
     page, contrast = browser.value(CONTRAST)
     assert (page < 0.5) == is_dark
@@ -137,3 +138,16 @@ def test_ten_thousand_nodes_and_rows_make_a_small_page(browser):
     # What a browser's time depends on, and unlike that time the same on a busy machine.
     assert browser.value("document.querySelectorAll('*').length") < 25_000
     assert browser.value("document.documentElement.scrollHeight") < 5000
+
+
+def test_ten_thousand_layers_make_a_small_page_whose_charts_are_drawn(browser):
+    browser.open(render_report(probed_result(layers=10_000)))
+    assert browser.value("document.querySelectorAll('*').length") < 10_000
+    assert "9,800 more rows" in browser.value("document.body.textContent")
+    for mark in (".plot g line", ".histograms path", ".stack rect"):
+        assert (
+            browser.value(
+                f"Math.max(...[...document.querySelectorAll('{mark}')].map(e => e.getBoundingClientRect().width))"
+            )
+            > 20
+        )
