@@ -36,3 +36,11 @@ def gpt2():
 def flan_t5_encoder():
     sizes = {"d_model": 768, "d_ff": 2048, "num_layers": 12, "num_heads": 12}
     return t.T5EncoderModel(t.T5Config(**sizes, feed_forward_proj="gated-gelu"))
+
+
+def convnext_tiny():
+    return t.ConvNextForImageClassification(t.ConvNextConfig(num_labels=1000, layer_scale_init_value=0.1))
+
+
+def distilbert():
+    return t.DistilBertForSequenceClassification(t.DistilBertConfig(num_labels=100))

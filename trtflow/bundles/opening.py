@@ -9,11 +9,11 @@ from trtflow.engine.targets import folder_for
 from trtflow.errors import RecipeError
 from trtflow.inspecting.bundles import check_files, checked_manifest, damaged_manifest
 from trtflow.inspecting.places import file_within
-from trtflow.signature import Json
+from trtflow.signature import Json, Profile
 from trtflow.store.manifests import GOLDEN, GRAPH, PLAN, golden_names
 
 _KINDS = dict.fromkeys(("inputs", "outputs", "profiles", "engines", "plugins"), list) | {"build": dict, "backend": str}
-_RUNTIME = ("streams", "split", "max_graphs")
+RUNTIME = ("streams", "split", "max_graphs")
 """The options of `Engine` that a manifest may set. Others could make it run code."""
 _OTHER_KEYS = {"name", "variant", "golden", "exact_products", "platform", "stripped", "version_compatible"}
 
@@ -35,6 +35,11 @@ class Bundle:
     def graph(self) -> list[str]:
         """The ONNX file's name, and those of its weights."""
         return [GRAPH, *(name for name in self.manifest["sha256"] if name not in (PLAN, GRAPH, *self.golden))]
+
+    @property
+    def profiles(self) -> list[Profile]:
+        listed = self.manifest["profiles"]
+        return [{name: [r["min"], r["opt"], r["max"]] for name, r in each.items()} for each in listed]
 
     @property
     def golden(self) -> list[str]:
@@ -80,5 +85,5 @@ def engine_options(bundle: Bundle, given: Json) -> Json:
             "If you trust its source, give --allow-host-code, or `allow_host_code=True`"
         )
     weights = {"weights": str(bundle.folder.absolute() / GRAPH)} if manifest["stripped"] else {}
-    runtime = {key: value for key, value in manifest.get("runtime", {}).items() if key in _RUNTIME}
+    runtime = {key: value for key, value in manifest.get("runtime", {}).items() if key in RUNTIME}
     return {"backend": manifest["backend"]} | runtime | weights | given

@@ -14,8 +14,8 @@ from trtflow.engine import cuda
 
 LARGE = 2**18
 """Bytes from which an array is worth more than one plain copy."""
-_PIECE = 2**20
-_MOST_THREADS = 6
+_PIECE = 2**21
+_MOST_THREADS = 4
 
 
 @functools.cache

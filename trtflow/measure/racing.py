@@ -1,27 +1,13 @@
 """Timing in turns, so that drifting clocks and noisy neighbours hit all entrants alike."""
 
-import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
-Measure = Callable[[int], list[float]]
-"""The seconds of each of that many runs."""
+from trtflow.measure.timing import Measure
 
 _ROUNDS = 5
 _LEAST_RUNS = 4
-
-
-def on_the_host(call: Callable[[], object]) -> Measure:
-    def measure(runs: int) -> list[float]:
-        timings = []
-        for _ in range(runs):
-            start = time.perf_counter()
-            call()
-            timings.append(time.perf_counter() - start)
-        return timings
-
-    return measure
 
 
 def race(entrants: Sequence[Measure], seconds: float) -> list[float]:

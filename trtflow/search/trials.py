@@ -16,6 +16,7 @@ from trtflow.recipe.loading import Recipe, with_changes
 from trtflow.search.options import Changes
 from trtflow.signature import Json, Sizes
 from trtflow.stages import race
+from trtflow.store.locks import held
 from trtflow.store.records import Record
 
 
@@ -94,7 +95,10 @@ class Trials:
             return trial
 
     def race(self, first: Trial, second: Trial, course: Json) -> Json:
-        return self._executor.run(race.task([first.build, second.build], course, self.example, self._machine)).facts
+        task = race.task([first.build, second.build], course, self.example, self._machine)
+        # Searches that share a cache take turns.
+        with held(self._session.cache.root / "locks" / f"race-{self._device}"):
+            return self._executor.run(task).facts
 
     def stop(self) -> None:
         with self._lock:

@@ -82,7 +82,7 @@ def _tune(
 
     original, first, began = session.recipe, session.variants[0], time.monotonic()
     shapes, listed = original.benchmark_sizes, original.settings.build.precision
-    recipe = with_changes(original, {"build.precision": first})
+    recipe = with_changes(original, {"build.precision": first, "benchmark.probes": []})
     trials = Trials(session, recipe, device, session.observer)
     trials.prepare()
     start = trials.build({}, shapes)

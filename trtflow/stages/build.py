@@ -160,18 +160,19 @@ def task_on_engine(
     )
 
 
-def engine_of(built: Json, plan: Path, weights: list[Path], **options: Any) -> Engine:
-    """`built` are the build's facts. The recipe's `runtime` goes before `options`."""
+def engine_of(built: Json, plan: Path, weights: list[Path], shapes: int, **options: Any) -> Engine:
+    """`built` are the build's facts. Unless the recipe says otherwise, that many `shapes` get a CUDA graph."""
     from trtflow.engine.runtime import Engine
 
     _depend_on_plugins(built["plugins"])
-    options |= built["runtime"] | _own_engine(built)
+    graphs = shapes * (2 if built["runtime"].get("split") else 1)
+    options = {"max_graphs": graphs} | built["runtime"] | options | _own_engine(built)
     return Engine(plan, weights=weights[0] if built["stripped"] else None, **options)
 
 
-def open_engine(job: Job, **options: Any) -> Engine:
+def open_engine(job: Job, shapes: int, **options: Any) -> Engine:
     job.progress("loading the engine")
-    return engine_of(job.settings["engine"], job.inputs["plan"][0], job.inputs.get("weights", []), **options)
+    return engine_of(job.settings["engine"], job.inputs["plan"][0], job.inputs.get("weights", []), shapes, **options)
 
 
 STAGE = Stage("build", run, "engine", ("polygraphy",))

@@ -21,7 +21,7 @@ def run(job: Job) -> Outcome:
     from trtflow.accuracy.golden import measure_golden
 
     signature = Signature.from_json(job.settings["engine"]["signature"])
-    with open_engine(job, max_graphs=16) as engine:
+    with open_engine(job, 16) as engine:
         return Outcome({"rows": measure_golden(job.inputs["golden"], runner(engine, signature))})
 
 

@@ -41,25 +41,27 @@ def _inputs(example: Arrays, signature: Signature, sizes: Sizes) -> Arrays:
 
 
 def _pipelined(engine: Engine, inputs: Arrays, runs: int) -> list[float]:
-    from trtflow.measure.racing import on_the_host
+    from trtflow.measure.timing import time_on_host
 
     count = max(runs, _BATCHES_PER_MAP)
-    return [on_the_host(lambda: deque(engine.map(repeat(inputs, count)), 0))(1)[0] / count]
+    return [time_on_host(lambda: deque(engine.map(repeat(inputs, count)), 0), 1)[0] / count]
 
 
 def run(job: Job) -> Outcome:
     from trtflow.accuracy.cases import load_arrays
-    from trtflow.measure.racing import on_the_host, race
+    from trtflow.measure.racing import race
+    from trtflow.measure.timing import time_on_host
 
     built, seconds, example = job.settings["engines"], job.settings["seconds"], load_arrays(job.inputs["example"][0])
     signatures, rows, fed = [Signature.from_json(facts["signature"]) for facts in built], [], []
     with contextlib.ExitStack() as stack:
+        shapes = job.settings["shapes"]
         plans = [job.inputs[f"plan {at}"][0] for at in range(len(built))]
         engines = [
-            stack.enter_context(engine_of(facts, plans[at], job.inputs.get(f"weights {at}", []), max_graphs=256))
+            stack.enter_context(engine_of(facts, plans[at], job.inputs.get(f"weights {at}", []), len(shapes)))
             for at, facts in enumerate(built)
         ]
-        for sizes in job.settings["shapes"]:
+        for sizes in shapes:
             job.progress(describe_sizes(sizes))
             pairs = [(engine, _inputs(example, each, sizes)) for engine, each in zip(engines, signatures, strict=True)]
             fed.append((sizes, pairs))
@@ -74,7 +76,9 @@ def run(job: Job) -> Outcome:
                     "sizes": sizes,
                     "samples": signatures[0].samples_at(sizes),
                     "gpu_ms": race([partial(engine.time_on_gpu, inputs) for engine, inputs in pairs], seconds),
-                    "latency_ms": race([on_the_host(partial(engine.run, inputs)) for engine, inputs in pairs], seconds),
+                    "latency_ms": race(
+                        [partial(time_on_host, partial(engine.run, inputs)) for engine, inputs in pairs], seconds
+                    ),
                 }
             )
             if job.settings["pipelined"]:

@@ -43,7 +43,7 @@ def runner(engine: Engine, signature: Signature) -> Runner:
 
 
 def run(job: Job) -> Outcome:
-    with open_engine(job, max_graphs=16) as engine:
+    with open_engine(job, 16) as engine:
         return check.compare(job, runner(engine, Signature.from_json(job.settings["engine"]["signature"])))
 
 

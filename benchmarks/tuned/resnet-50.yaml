@@ -1,0 +1,8 @@
+model:
+  factory: ../models/seeded.py:resnet_50
+inputs:
+  pixel_values: {shape: [batch, 3, 224, 224]}
+build:
+  precision: fp16
+  profiles:
+    - batch: {min: 1, opt: 8, max: 32}
