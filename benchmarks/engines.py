@@ -191,9 +191,8 @@ def show(rows):
     for title, group in (("the first four", MODELS), ("the others", {found["model"] for found in rows} - {*MODELS})):
         for figure in ("gpu", "latency"):
             if gains := [found[figure][1] / found[figure][0] for found in rows if found["model"] in group]:
-                print(
-                    f"{title}, {figure}: geometric mean {statistics.geometric_mean(gains):.2f}x, least {min(gains):.2f}x"
-                )
+                mean = statistics.geometric_mean(gains)
+                print(f"{title}, {figure}: geometric mean {mean:.2f}x, least {min(gains):.2f}x")
 
 
 def main():

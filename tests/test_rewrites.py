@@ -14,7 +14,8 @@ WIDTH = 32
 
 def convolution(channels, size, kernel, stride, pads, has_bias, rewrite):
     attributes = f"strides = {[stride] * 2}, pads = {list(pads)}"
-    text = f"g (float[n, {channels}, {size[0]}, {size[1]}] x) => (float[] y) {{ y = Conv<{attributes}>(x, w{', b' * has_bias}) }}"
+    node = f"y = Conv<{attributes}>(x, w{', b' * has_bias})"
+    text = f"g (float[n, {channels}, {size[0]}, {size[1]}] x) => (float[] y) {{ {node} }}"
     weights = {"w": graphs.normal(5, channels, *kernel, seed=1)} | ({"b": graphs.normal(5)} if has_bias else {})
     feeds = [{"x": graphs.normal(batch, channels, *size)} for batch in (1, 3)]
     return operators(cleaned(graphs.parse(text, **weights), *feeds, tolerance=1e-4, rewrite=[rewrite]))

@@ -124,5 +124,6 @@ def test_a_split_is_validated_and_kept_in_the_bundle(project, last, code):
     if not code:
         assert json.loads((project.out / "fp32/manifest.json").read_text())["runtime"] == {"split": [8]}
         with trtflow.Engine.load(project.out / "fp32") as engine:
-            assert engine.splits({"x": (x := graphs.normal(8, 4))})
+            x = graphs.normal(8, 4)
+            assert engine.splits({"x": x})
             np.testing.assert_array_equal(engine(x=x)["y"], np.maximum(x, 0))
