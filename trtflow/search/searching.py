@@ -13,7 +13,8 @@ from trtflow.search.trials import Trial, Trials
 from trtflow.signature import Json, Signature
 
 _SECONDS_PER_FIGURE = 0.1
-_CORES_PER_BUILD = 3
+SECONDS_TO_CONFIRM = 0.3
+_CORES_PER_BUILD = 2
 
 
 @dataclass
@@ -33,7 +34,7 @@ class Search:
         self, trials: Trials, origin: Position, start: Trial, deadline: float, tell: Callable[[str], None]
     ) -> None:
         self._trials, self._origin, self._start, self._deadline, self._tell = trials, origin, start, deadline, tell
-        self._built: dict[str, Trial] = {}
+        self._built: dict[str, Trial | None] = {}
 
     def run(self, *, is_cautious: bool) -> None:
         self._is_cautious, self.best = is_cautious, self._start
@@ -53,9 +54,10 @@ class Search:
         shapes = (option and option.shapes) or self._origin.shapes
         return {"shapes": shapes, "seconds": seconds, "pipelined": self._origin.objective == "throughput"}
 
-    def _build(self, options: Sequence[Option]) -> Trial:
+    def _build(self, options: Sequence[Option]) -> Trial | None:
+        """A pass of the cleanup has the label of the option that asks for it."""
         if (name := repr(changes := self.changes(options))) not in self._built:
-            self._built[name] = self._trials.build(changes, self._origin.shapes)
+            self._built[name] = self._trials.build(changes, self._origin.shapes, options[0].label)
         return self._built[name]
 
     def _build_all(self, steps: list[Step]) -> None:
@@ -71,12 +73,7 @@ class Search:
         if time.monotonic() > self._deadline and repr(changes) not in self._built:
             return
         try:
-            if any(key.startswith("cleanup.") for key in step.option.changes):
-                notes = {each["pass"]: each["note"] for each in self._trials.clean(changes).cleanup["passes"]}
-                if notes[step.option.label].startswith("0 "):
-                    step.outcome = "does not apply"
-                    return
-            step.trial = self._build([step.option])
+            step.trial, step.outcome = self._build([step.option]), "does not apply"
         except TrtflowError as error:
             self._note(step, f"broke: {_first_line(str(error))}")
 
@@ -85,9 +82,12 @@ class Search:
         if not step.trial:
             return False
         try:
-            step.ratios = ratios_of(self._trials.race(self.best, step.trial, self.course(option)), objective)
-            if not step.ratios.is_a_gain(objective, option.changes_calls):
-                return self._note(step, "no gain")
+            # The host's noise can pass for a gain once.
+            for seconds in (_SECONDS_PER_FIGURE, SECONDS_TO_CONFIRM)[: 1 + option.changes_calls]:
+                race = self._trials.race(self.best, step.trial, self.course(option, seconds))
+                step.ratios = ratios_of(race, objective)
+                if not step.ratios.is_a_gain(objective, option.changes_calls):
+                    return self._note(step, "no gain")
             if (option.is_risky or self._is_cautious) and (fault := self._fault([option])):
                 return self._note(step, fault)
         except TrtflowError as error:
@@ -125,7 +125,8 @@ class Search:
     def _together(self, steps: list[Step], best_alone: Trial) -> Trial | None:
         options, objective = [step.option for step in steps], self._origin.objective
         try:
-            trial = self._build(options)
+            if not (trial := self._build(options)):
+                return None
             ratios = ratios_of(self._trials.race(best_alone, trial, self.course()), objective)
             is_better = ratios.cost(objective, options[0].changes_calls) < 1
             return trial if is_better and not (self._is_cautious and self._fault(options)) else None

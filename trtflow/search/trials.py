@@ -3,7 +3,7 @@
 import contextlib
 import threading
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from trtflow.errors import StageError, TrtflowError
 from trtflow.pipeline.executor import Executor
@@ -16,6 +16,7 @@ from trtflow.recipe.loading import Recipe, with_changes
 from trtflow.search.options import Changes
 from trtflow.signature import Json, Sizes
 from trtflow.stages import race
+from trtflow.stages.benchmark import workload
 from trtflow.store.locks import held
 from trtflow.store.records import Record
 
@@ -51,51 +52,58 @@ class Trials:
         self._executor, self._machine = Executor(session), session.site.benches[0].machine
         self._under_way: list[Session] = []
         self._lock, self._is_stopped = threading.Lock(), False
-        self.example: list[str] = []
+        self._example: list[str] = []
 
     @contextlib.contextmanager
-    def _run(self, changes: Changes, until: str) -> Iterator[tuple[Trial, Flow, Executor]]:
+    def _opened(self, changes: Changes) -> Iterator[tuple[Session, Executor]]:
         recipe = with_changes(self._start, changes)
-        with session_for(recipe, (), self._observer, device=self._device, until=until, share=Share()) as session:
+        with session_for(recipe, (), self._observer, device=self._device, share=Share()) as session:
             with self._lock:
                 if self._is_stopped:
                     raise StageError("interrupted")
                 self._under_way.append(session)
             try:
-                flow = Flow(session, executor := Executor(session), result := Result(recipe.name))
-                flow.run()
-                if error := (candidate := flow.candidates[0]).error:
-                    raise error
-                # Another run may prune the cache once this session has ended.
-                self._session.cache.pin(candidate.build.blobs if candidate.build else ())
-                yield Trial(recipe, candidate, result.cleanup), flow, executor
+                yield session, Executor(session)
             finally:
                 self._under_way.remove(session)
 
-    def prepare(self) -> None:
-        """Finds the inputs that all are timed on."""
-        from trtflow.stages.benchmark import workload
+    def _run(self, session: Session, executor: Executor, until: str) -> tuple[Trial, Flow]:
+        flow = Flow(replace(session, until=until), executor, result := Result(session.recipe.name))
+        flow.run()
+        if error := (candidate := flow.candidates[0]).error:
+            raise error
+        # Another run may prune the cache once that session has ended.
+        self._session.cache.pin(candidate.build.blobs if candidate.build else ())
+        return Trial(session.recipe, candidate, result.cleanup), flow
 
-        with self._run({}, "reference") as (trial, flow, _):
-            self.example = workload(trial.recipe, flow.reference)[1]["example"]
-            self._session.cache.pin(self.example)
+    def begin(self, shapes: list[Sizes]) -> Trial:
+        """Builds the starting point, and finds the inputs that all are timed on."""
+        with self._opened({}) as (session, executor):
+            self._example = workload(session.recipe, self._run(session, executor, "reference")[1].reference)[1][
+                "example"
+            ]
+            self._session.cache.pin(self._example)
+            return self._build(session, executor, shapes)
 
-    def clean(self, changes: Changes) -> Trial:
-        with self._run(changes, "cleanup") as (trial, _, _):
-            return trial
+    def build(self, changes: Changes, shapes: list[Sizes], only_with: str | None = None) -> Trial | None:
+        """None if the cleanup pass `only_with` finds nothing to change."""
+        with self._opened(changes) as (session, executor):
+            passes = self._run(session, executor, "cleanup")[0].cleanup["passes"]
+            if any(each["pass"] == only_with and each["note"].startswith("0 ") for each in passes):
+                return None
+            return self._build(session, executor, shapes)
 
-    def build(self, changes: Changes, shapes: list[Sizes]) -> Trial:
-        with self._run(changes, "build") as (trial, _, executor):
-            course = {"shapes": shapes, "seconds": 0, "pipelined": False}
-            executor.run(race.task([trial.build], course, self.example, self._machine))
-            return trial
+    def _build(self, session: Session, executor: Executor, shapes: list[Sizes]) -> Trial:
+        trial, course = self._run(session, executor, "build")[0], {"shapes": shapes, "seconds": 0, "pipelined": False}
+        executor.run(race.task([trial.build], course, self._example, self._machine))
+        return trial
 
     def validate(self, changes: Changes) -> Trial:
-        with self._run(changes, "benchmark") as (trial, _, _):
-            return trial
+        with self._opened(changes) as (session, executor):
+            return self._run(session, executor, "benchmark")[0]
 
     def race(self, first: Trial, second: Trial, course: Json) -> Json:
-        task = race.task([first.build, second.build], course, self.example, self._machine)
+        task = race.task([first.build, second.build], course, self._example, self._machine)
         # Searches that share a cache take turns.
         with held(self._session.cache.root / "locks" / f"race-{self._device}"):
             return self._executor.run(task).facts
