@@ -149,9 +149,10 @@ def test_device_arrays_mix_with_others_and_may_start_anywhere(engine):
     for wrong, out, message in [
         (x[::2], {}, "must be contiguous"),
         (x.half(), {}, "must be float32, not float16"),
-        (x, {"y": x[:8]}, r"`y` must have shape \[9, 50001\]"),
+        (x, {"y": x[:8].clone()}, r"`y` must have shape \[9, 50001\]"),
         (x, {"y": inputs["x"]}, "must be on the GPU"),
         (x, {"z": x}, "no output `z`"),
+        (x, {"y": x}, "shares memory with `x`"),
     ]:
         with pytest.raises(trtflow.InputError, match=message):
             engine.run({"x": wrong, "shift": shift[: len(wrong)]}, out=out)

@@ -1,6 +1,7 @@
 """`cleanup.rewrite`, and the passes that spare a transformer needless work. Each must keep the results."""
 
 import numpy as np
+import onnx
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -126,3 +127,17 @@ def test_a_mask_that_masks_nothing_is_dropped_unless_it_adds_samples(keep, sizes
     }}"""
     proto = graphs.parse(text, keep=keep, zero=np.float32(0), fill=np.float32(-1e9))
     assert operators(cleaned(proto, {"x": graphs.normal(1, 2), "other": graphs.normal(3, 2)}))["Add"] == left
+
+
+def test_two_masks_whose_sum_overflows_are_left_to_the_attention_operator():
+    proto = encoder(fill=-3e38)
+    (masking,) = (node for node in proto.graph.node if node.output[0] == "masked")
+    proto.graph.node.insert(list(proto.graph.node).index(masking), onnx.helper.make_node("Add", ["mask"] * 2, ["both"]))
+    masking.input[1] = "both"
+    assert operators(cleaned(proto, *feeds(), tolerance=2e-5, rewrite=["sequence_first"]))["Attention"]
+
+
+def test_a_mask_that_adds_axes_to_a_product_with_a_vector_stays():
+    text = "g (float[1, 3, 4, 8] x) => (float[] y) { s = MatMul(x, v) masked = Add(s, mask) y = Softmax(masked) }"
+    proto = graphs.parse(text, v=graphs.normal(8), mask=np.zeros((3, 1, 1), np.float32))
+    assert operators(cleaned(proto, {"x": graphs.normal(1, 3, 4, 8)}))["Add"] == 1

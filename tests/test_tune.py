@@ -26,7 +26,9 @@ STEM = """stem (float[batch, 3, 224, 224] x) => (float[batch, 64] y) {
 def options(project, objective="latency", may_change_io=False, **changes):
     graphs.add_classifier(project)
     recipe = with_changes(trtflow.load_recipe(project / "recipe.yaml"), changes)
-    at = Position(recipe, IMAGES, recipe.benchmark_sizes, objective, ["fp16"], 0.01, may_change_io)
+    at = Position(
+        recipe, IMAGES, recipe.benchmark_sizes, objective, ["fp16"], {"validate.max_error": 0.01}, may_change_io
+    )
     return recipe, {option.label: option for options_at in ROUNDS for option in options_at(at)}
 
 

@@ -24,6 +24,9 @@ class DeviceArray:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def overlaps(self, other: "DeviceArray") -> bool:
+        return max(self.address, other.address) < min(self.address + self.nbytes, other.address + other.nbytes)
+
 
 def _is_contiguous(shape: tuple[int, ...], strides: tuple[int, ...] | None) -> bool:
     return 0 in shape or all(shape[at] == 1 or s == math.prod(shape[at + 1 :]) for at, s in enumerate(strides or ()))

@@ -2,6 +2,7 @@
 
 import math
 import mmap
+import os
 import weakref
 from collections.abc import Mapping
 from typing import Any
@@ -26,21 +27,27 @@ class Layout:
 
 
 class Block:
-    """Ordinary pages, pinned in place. Unlike the driver's own, views of them stay valid after `free`."""
+    """Ordinary pages, pinned in place. Unlike the driver's own, views of them stay valid after `free`.
 
-    def __init__(self) -> None:
+    After a fork, older kernels move a process that writes to a private page to a copy, and leave the GPU on the
+    original. So the pages are shared, but for results, which a child must see as its own: those are replaced.
+    """
+
+    forks = 0
+
+    def __init__(self, *, is_private: bool = False) -> None:
         self.address = self.size = 0
-        self._is_pinned = False
+        self._is_private, self._is_pinned, self._forks = is_private, False, 0
         self._lent: weakref.ref[Any] | None = None
 
     def reserve(self, size: int) -> None:
-        if size > self.size or not self.address:
+        if size > self.size or not self.address or (self._is_private and self._forks != Block.forks):
             # Shapes that creep upwards would otherwise pin anew at every call.
-            size = max(size, self.size * 3 // 2, 1)
+            size = max(size, self.size * 3 // 2 if size > self.size else 0, 1)
             self.free()
-            self._pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY)
+            self._pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY if self._is_private else mmap.ACCESS_WRITE)
             self.bytes = np.frombuffer(self._pages, np.uint8)
-            self.address, self.size = self.bytes.ctypes.data, size
+            self.address, self.size, self._forks = self.bytes.ctypes.data, size, Block.forks
             self._is_pinned = cuda.pin(self.address, size)
 
     def lend(self) -> NDArray[np.uint8]:
@@ -56,5 +63,15 @@ class Block:
     def free(self) -> None:
         if self._is_pinned:
             cuda.unpin(self.address)
+        if self.address:
+            del self._pages, self.bytes
         self._is_pinned, self._lent = False, None
         self.address = self.size = 0
+
+
+def _count_fork() -> None:
+    Block.forks += 1
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_parent=_count_fork)

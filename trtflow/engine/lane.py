@@ -40,7 +40,7 @@ class Lane:
         self.lock, self.stream = threading.Lock(), cuda.Stream()
         self.slots = Slots(plan, self.stream, max_graphs)
         self._staging, self._results = Block(), Block()
-        self._lendable = [Block() for _ in range(_MOST_LENT)]
+        self._lendable = [Block(is_private=True) for _ in range(_MOST_LENT)]
         self._under_way: Call | None = None
         self.last: Slot | None = None
 

@@ -37,6 +37,9 @@ def request_for(plan: Plan, inputs: Arrays, profile: int | None, out: Arrays, de
     room = {name: taken_in(name, array, device, stream) for name, array in out.items()}
     for name, array in room.items():
         _check_out(plan, name, array)
+        for other, given in (*arrays.items(), *room.items()):
+            if given is not array and isinstance(given, DeviceArray) and given.overlaps(array):
+                raise InputError(f"out: `{name}` shares memory with `{other}`; give it an array of its own")
     # A view that starts at an address which TensorRT cannot take is copied, on the GPU.
     in_place = [
         (name, array.address)

@@ -154,18 +154,21 @@ class Engine:
     def map(self, batches: Iterable[Arrays], *, profile: int | None = None) -> Iterator[dict[str, NDArray[Any]]]:
         """Each batch's outputs, in order. The next batch is made and sent while the GPU works on earlier ones."""
         under_way: deque[tuple[Lane, Call]] = deque()
-        try:
-            for lane, inputs in zip(itertools.cycle(self._lanes), batches):
-                with lane.lock:
-                    request = self._bound(lane, inputs, profile)
+        turns = zip(itertools.cycle(self._lanes), batches)
+        while True:
+            try:
+                if (turn := next(turns, None)) is None:
+                    break
+                with (lane := turn[0]).lock:
+                    request = self._bound(lane, turn[1], profile)
                     with self._cuda:
                         under_way.append((lane, lane.start(request, self._wait, let_go=True)))
-                if len(under_way) == len(self._lanes):
-                    yield self._finished(*under_way.popleft())
-        except Exception:
-            # The batches before a bad one have their results, as in a plain loop.
-            yield from itertools.starmap(self._finished, under_way)
-            raise
+            except Exception:
+                # The batches before a bad one have their results, as in a plain loop.
+                yield from itertools.starmap(self._finished, under_way)
+                raise
+            if len(under_way) == len(self._lanes):
+                yield self._finished(*under_way.popleft())
         yield from itertools.starmap(self._finished, under_way)
 
     def warm_up(self, inputs: Arrays, *, profile: int | None = None) -> bool:

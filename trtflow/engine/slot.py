@@ -52,7 +52,9 @@ class Slot:
 
     def bind(self, arrays: Arrays, binding: Binding) -> None:
         plan, context, in_place = self.plan, self.context, dict(binding.in_place)
-        self.binding, self.waiter = None, Waiter()
+        # It can have one only if a capture was interrupted.
+        cuda.destroy_graph(self.graph)
+        self.graph, self.binding, self.waiter = None, None, Waiter()
         shapes = {name: arrays[name].shape for name in plan.inputs}
         self.inputs, on_host = self._lay_out(shapes, in_place, self.input_memory, self._host_inputs)
         for name, view in on_host.items():

@@ -8,6 +8,8 @@ from trtflow.engine.requests import Binding
 from trtflow.engine.slot import Slot
 
 CALLS_UNTIL_HOT = 3
+_CALLS_UNTIL_GIVING_UP = 7
+"""Another thread that waits for the whole GPU breaks a capture, so it is tried a few times."""
 _BINDINGS_COUNTED = 4096
 
 
@@ -40,7 +42,13 @@ class Slots:
         if len(self._calls) >= _BINDINGS_COUNTED:
             self._calls.clear()
         self._calls[binding] = profile, earlier + calls
-        return slot, earlier < CALLS_UNTIL_HOT <= earlier + calls and len(self.hot) < self._max_graphs
+        is_due = earlier + calls >= CALLS_UNTIL_HOT and earlier < _CALLS_UNTIL_GIVING_UP
+        return slot, is_due and self._has_room_for(binding)
+
+    def _has_room_for(self, binding: Binding) -> bool:
+        """A framework's allocator comes back to many addresses, which must not use up the graphs."""
+        in_place = sum(bool(each.in_place) for each in self.hot)
+        return len(self.hot) < self._max_graphs and not (binding.in_place and 2 * in_place >= self._max_graphs)
 
     def give_a_graph(self, slot: Slot) -> None:
         """The slot has its inputs. Its first run compiles kernels, which a capture cannot hold."""

@@ -29,6 +29,9 @@ def _fits_into(mask: ir.Value, scores: ir.Value) -> bool:
     product = scores.producer()
     factors = [f.shape for f in product.inputs if f and f.shape] if product and operator_of(product) == "MatMul" else []
 
+    if len(factors) < 2 or min(map(len, factors)) < 2:
+        factors = []
+
     def known_sizes(axis: int) -> list[int | ir.SymbolicDim]:
         shapes = [scores.shape, *(factors if axis < -2 else ())]
         return [shape[axis] for shape in shapes if shape and len(shape) >= -axis]

@@ -28,12 +28,16 @@ def select_early(model: ir.Model) -> None:
             s.shape and is_same_size(s.shape[axis], sizes[axis]) for s in sources.values()
         ):
             continue
+        # TensorRT quantizes a product only where it reads the DequantizeLinear itself.
+        if any(operator_of(source.producer()) == "DequantizeLinear" for source in sources.values()):
+            continue
         write = Writer(node)
         for place, source in sources.items():
             picked = write("Gather", source, readers[0].inputs[1], axis=axis)
             picked.type, picked.shape = source.type, _without(source, axis)
             node.replace_input_with(place, picked)
-        result.shape = _without(result, axis)
+        # The search for a diverging node pairs tensors by name.
+        result.name, result.shape = f"{result.name}/selected", _without(result, axis)
         for reader in readers:
             bypass(reader, result)
 

@@ -27,7 +27,7 @@ class Option:
     changes_calls: bool = False
     """Whether its effect lies outside the GPU's time."""
     is_risky: bool = False
-    """Whether it fails the gate so often that it is validated at once."""
+    """Whether it fails the gate so often that it is validated before it is timed."""
     shapes: list[Sizes] = field(default_factory=list)
     """Those that it bears on, if not all."""
 
@@ -42,8 +42,8 @@ class Position:
     objective: str
     listed: list[str]
     """The precisions in the user's recipe."""
-    max_error: float
-    """The starting point's gate."""
+    same_gate: Changes | None
+    """What keeps the present gate when other types would bring a looser one. None where nothing can."""
     may_change_io: bool
 
 
@@ -79,21 +79,21 @@ def _profiles(at: Position) -> Iterator[Option]:
 
 
 def _precisions(at: Position) -> Iterator[Option]:
-    """One that the recipe does not list is held to the starting point's gate, and not to its own looser one."""
+    """One that the recipe does not list is held to the present gate, and not to its own looser one."""
     settings = at.recipe.settings
     others = ["fp16", *(["int8-weights"] if at.objective == "memory" else ["int8", "fp8"] * bool(settings.data))]
     for name in dict.fromkeys([*at.listed, *others]):
-        gate = {} if name in at.listed else {"validate.max_error": at.max_error}
-        if name not in settings.build.precision:
+        gate = {} if name in at.listed else at.same_gate
+        if gate is not None and name not in settings.build.precision:
             yield Option(f"precision {name}", {"build.precision": name} | gate, "precision", is_risky=True)
 
 
 def _inputs_and_outputs(at: Position) -> Iterator[Option]:
     if not at.may_change_io:
         return
-    settings, gate = at.recipe.settings, {"validate.max_error": at.max_error}
+    settings, gate = at.recipe.settings, at.same_gate
     floats = [tensor.name for tensor in (*at.signature.inputs, *at.signature.outputs) if tensor.dtype == "float32"]
-    if floats:
+    if floats and gate:
         types = {"build.io_types": settings.build.io_types | dict.fromkeys(floats, "float16")}
         yield Option("float16 inputs and outputs", types | gate, "io", changes_calls=True, is_risky=True)
     if (

@@ -27,7 +27,7 @@ class Tuned:
     steps: list[Json]
     """Each option, what came of it, and its `ratios` to the best engine before it."""
     race: Json
-    """The starting point and the winner, timed in turns."""
+    """The starting point and the winner, timed in turns. None where the former does not pass."""
     file: Path | None = None
 
     @classmethod
@@ -47,6 +47,8 @@ class Tuned:
         return {"format": FORMAT} | asdict(self) | {"file": self.file and str(self.file)}
 
     def tables(self) -> list[str]:
+        if not self.race:
+            return []
         figures = {"gpu_ms": "GPU ms", "latency_ms": "latency ms", "pipelined_ms": "ms a batch in `map`"}
         figures = {key: title for key, title in figures.items() if key in self.race["rows"][0]}
         speed = [

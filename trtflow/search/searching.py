@@ -13,7 +13,7 @@ from trtflow.search.trials import Trial, Trials
 from trtflow.signature import Json, Signature
 
 _SECONDS_PER_FIGURE = 0.1
-SECONDS_TO_CONFIRM = 0.3
+_SECONDS_TO_CONFIRM = 0.3
 _CORES_PER_BUILD = 2
 
 
@@ -34,7 +34,7 @@ class Search:
         self, trials: Trials, origin: Position, start: Trial, deadline: float, tell: Callable[[str], None]
     ) -> None:
         self._trials, self._origin, self._start, self._deadline, self._tell = trials, origin, start, deadline, tell
-        self._built: dict[str, Trial | None] = {}
+        self._tried: set[str] = set()
 
     def run(self, *, is_cautious: bool) -> None:
         self._is_cautious, self.best = is_cautious, self._start
@@ -42,7 +42,8 @@ class Search:
         self.steps: list[Step] = []
         for options_at in ROUNDS:
             signature = Signature.from_json(self.best.build.facts["signature"])
-            steps = list(map(Step, options_at(replace(self._origin, recipe=self.best.recipe, signature=signature))))
+            at = replace(self._origin, recipe=self.best.recipe, signature=signature, same_gate=self.best.same_gate)
+            steps = list(map(Step, options_at(at)))
             self.steps += steps
             self._build_all(steps)
             self._keep([step for step in steps if self._is_a_gain(step)])
@@ -54,11 +55,19 @@ class Search:
         shapes = (option and option.shapes) or self._origin.shapes
         return {"shapes": shapes, "seconds": seconds, "pipelined": self._origin.objective == "throughput"}
 
+    def _needs_validating(self, options: Sequence[Option]) -> bool:
+        """Where precision has to be repaired, only a validated engine is the one that `apply` would give."""
+        return self._is_cautious or self.best.was_repaired or any(option.is_risky for option in options)
+
     def _build(self, options: Sequence[Option]) -> Trial | None:
         """A pass of the cleanup has the label of the option that asks for it."""
-        if (name := repr(changes := self.changes(options))) not in self._built:
-            self._built[name] = self._trials.build(changes, self._origin.shapes, options[0].label)
-        return self._built[name]
+        # A search for nodes to keep would take minutes, and leave little of the gain.
+        has_new_types = any("validate.max_error" in option.changes for option in options)
+        changes = self.changes(options) | (
+            {"build.repair": False} if has_new_types and not self.best.was_repaired else {}
+        )
+        is_validated = self._needs_validating(options)
+        return self._trials.build(changes, self._origin.shapes, options[0].label, is_validated=is_validated)
 
     def _build_all(self, steps: list[Step]) -> None:
         with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // _CORES_PER_BUILD)) as threads:
@@ -69,9 +78,9 @@ class Search:
                 raise
 
     def _try_to_build(self, step: Step) -> None:
-        changes = self.changes([step.option])
-        if time.monotonic() > self._deadline and repr(changes) not in self._built:
+        if time.monotonic() > self._deadline and step.option.label not in self._tried:
             return
+        self._tried.add(step.option.label)
         try:
             step.trial, step.outcome = self._build([step.option]), "does not apply"
         except TrtflowError as error:
@@ -83,27 +92,24 @@ class Search:
             return False
         try:
             # The host's noise can pass for a gain once.
-            for seconds in (_SECONDS_PER_FIGURE, SECONDS_TO_CONFIRM)[: 1 + option.changes_calls]:
+            for seconds in (_SECONDS_PER_FIGURE, _SECONDS_TO_CONFIRM)[: 1 + option.changes_calls]:
                 race = self._trials.race(self.best, step.trial, self.course(option, seconds))
                 step.ratios = ratios_of(race, objective)
                 if not step.ratios.is_a_gain(objective, option.changes_calls):
                     return self._note(step, "no gain")
-            if (option.is_risky or self._is_cautious) and (fault := self._fault([option])):
+            if fault := self._fault(step.trial, [option]):
                 return self._note(step, fault)
         except TrtflowError as error:
             return self._note(step, f"broke: {_first_line(str(error))}")
         self._note(step, "a gain")
         return True
 
-    def _fault(self, options: Sequence[Option]) -> str | None:
+    def _fault(self, trial: Trial, options: Sequence[Option]) -> str | None:
         """A budget that the best so far misses too is no fault: later rounds may yet meet it."""
-        # A search for nodes to keep would take minutes, and leave little of the gain.
-        is_unlisted = any("validate.max_error" in option.changes for option in options)
-        trial = self._trials.validate(self.changes(options) | ({"build.repair": False} if is_unlisted else {}))
-        if not trial.is_accurate:
+        if self._needs_validating(options) and not trial.has_passed:
             return "fails the gate"
-        if not trial.has_passed and self._trials.validate(self.changes()).has_passed:
-            return "misses a budget"
+        if self._is_cautious and not self._trials.validate(self.changes(options)).has_passed:
+            return "misses a budget" if self._trials.validate(self.changes()).has_passed else None
         return None
 
     def _cost(self, step: Step) -> float:
@@ -129,7 +135,7 @@ class Search:
                 return None
             ratios = ratios_of(self._trials.race(best_alone, trial, self.course()), objective)
             is_better = ratios.cost(objective, options[0].changes_calls) < 1
-            return trial if is_better and not (self._is_cautious and self._fault(options)) else None
+            return trial if is_better and not self._fault(trial, options) else None
         except TrtflowError:
             return None
 

@@ -20,6 +20,8 @@ from trtflow.stages.benchmark import workload
 from trtflow.store.locks import held
 from trtflow.store.records import Record
 
+_UNTIMED = {"benchmark": False}
+
 
 @dataclass(frozen=True)
 class Trial:
@@ -33,15 +35,18 @@ class Trial:
         return self.candidate.build
 
     @property
-    def is_accurate(self) -> bool:
-        comparisons = self.candidate.variant.accuracy
-        has_run = any(comparison["stage"] == "build" for comparison in comparisons)
-        return has_run and all(comparison["passed"] is not False for comparison in comparisons)
+    def has_passed(self) -> bool:
+        return self.candidate.variant.verdict == "passed"
 
     @property
-    def has_passed(self) -> bool:
-        """Its budgets too."""
-        return self.candidate.variant.verdict == "passed"
+    def was_repaired(self) -> bool:
+        return any(self.candidate.variant.decisions.values())
+
+    @property
+    def same_gate(self) -> Changes | None:
+        """Ranks count as tied within the precision's own tolerance, which a recipe cannot set."""
+        gates = self.candidate.gates
+        return None if gates.to_measure["tie"] else {"validate.max_error": gates.max_error}
 
 
 class Trials:
@@ -77,28 +82,29 @@ class Trials:
         return Trial(session.recipe, candidate, result.cleanup), flow
 
     def begin(self, shapes: list[Sizes]) -> Trial:
-        """Builds the starting point, and finds the inputs that all are timed on."""
-        with self._opened({}) as (session, executor):
-            self._example = workload(session.recipe, self._run(session, executor, "reference")[1].reference)[1][
-                "example"
-            ]
+        """Builds and validates the starting point, and finds the inputs that all are timed on."""
+        with self._opened(_UNTIMED) as (session, executor):
+            trial, flow = self._run(session, executor, "benchmark")
+            self._example = workload(session.recipe, flow.reference)[1]["example"]
             self._session.cache.pin(self._example)
-            return self._build(session, executor, shapes)
+            return self._compiled(trial, executor, shapes) if trial.has_passed else trial
 
-    def build(self, changes: Changes, shapes: list[Sizes], only_with: str | None = None) -> Trial | None:
+    def build(self, changes: Changes, shapes: list[Sizes], only_with: str, *, is_validated: bool) -> Trial | None:
         """None if the cleanup pass `only_with` finds nothing to change."""
-        with self._opened(changes) as (session, executor):
+        with self._opened(changes | _UNTIMED) as (session, executor):
             passes = self._run(session, executor, "cleanup")[0].cleanup["passes"]
             if any(each["pass"] == only_with and each["note"].startswith("0 ") for each in passes):
                 return None
-            return self._build(session, executor, shapes)
+            trial = self._run(session, executor, "benchmark" if is_validated else "build")[0]
+            return self._compiled(trial, executor, shapes)
 
-    def _build(self, session: Session, executor: Executor, shapes: list[Sizes]) -> Trial:
-        trial, course = self._run(session, executor, "build")[0], {"shapes": shapes, "seconds": 0, "pipelined": False}
+    def _compiled(self, trial: Trial, executor: Executor, shapes: list[Sizes]) -> Trial:
+        course = {"shapes": shapes, "seconds": 0, "pipelined": False}
         executor.run(race.task([trial.build], course, self._example, self._machine))
         return trial
 
     def validate(self, changes: Changes) -> Trial:
+        """With the benchmark and the budgets."""
         with self._opened(changes) as (session, executor):
             return self._run(session, executor, "benchmark")[0]
 

@@ -21,6 +21,8 @@ if TYPE_CHECKING:
     from trtflow.search.searching import Search
     from trtflow.search.trials import Trial, Trials
 
+_SECONDS_FOR_THE_WINNER = 0.4
+
 
 def _seconds(limit: str | float) -> float:
     try:
@@ -75,26 +77,28 @@ def _tune(
 ) -> Tuned:
     from trtflow.recipe.loading import with_changes
     from trtflow.search.options import Position
-    from trtflow.search.searching import SECONDS_TO_CONFIRM, Search
+    from trtflow.search.searching import Search
     from trtflow.search.trials import Trials
 
     original, first, began = session.recipe, session.variants[0], time.monotonic()
     shapes, listed = original.benchmark_sizes, original.settings.build.precision
     recipe = with_changes(original, {"build.precision": first, "benchmark.probes": []})
     trials = Trials(session, recipe, device, session.observer)
-    start = trials.begin(shapes)
-    signature, gate = Signature.from_json(start.build.facts["signature"]), start.candidate.gates.max_error
-    origin = Position(recipe, signature, shapes, objective, listed, gate, change_io)
+    start, gpu = trials.begin(shapes), session.site.benches[0].machine["gpu"]["name"]
+    if not start.has_passed:
+        return Tuned.of(objective, gpu, [], start.candidate.variant, None, {})
+    signature = Signature.from_json(start.build.facts["signature"])
+    origin = Position(recipe, signature, shapes, objective, listed, start.same_gate, change_io)
     search = Search(trials, origin, start, began + seconds, tell)
     winner = _winner(search, trials, tell)
-    race = trials.race(start, winner, search.course(seconds=SECONDS_TO_CONFIRM))
+    race = trials.race(start, winner, search.course(seconds=_SECONDS_FOR_THE_WINNER))
     changes, ratios = search.changes(), ratios_of(race, objective)
     if changes and not any(ratios.cost(objective, option.changes_calls) < 1 for option in search.kept):
         tell("the gain did not hold when it was measured again")
         changes = {}
     if changes and len(listed) > 1:
         changes = {"build.precision": first} | changes
-    gpu = session.site.benches[0].machine["gpu"]["name"]
+        tell(f"the tuned recipe has one variant, {changes['build.precision']}")
     return Tuned.of(objective, gpu, search.steps, winner.candidate.variant, race, changes)
 
 

@@ -5,6 +5,8 @@ values and the result need no copying. A bias would cause a copy too: that of th
 of the values can join the next bias.
 """
 
+import math
+import operator
 from dataclasses import dataclass
 
 import numpy as np
@@ -17,8 +19,8 @@ from trtflow.graph.writing import Writer
 
 _FLIP, _HEADS_FIRST = [1, 0, 2], [0, 2, 1, 3]
 _DEEPEST_MASK = 12
-_KEEP_FINITE = {"Add": 2, "Sub": 2, "Mul": 2, "Cast": 1, "Expand": 1, "Reshape": 1, "Unsqueeze": 1, "Slice": 1}
-"""With the number of inputs that hold values."""
+_ONLY_MOVE = {"Cast", "Expand", "Reshape", "Unsqueeze", "Slice"}
+_LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True)
@@ -31,16 +33,30 @@ class _Attention:
     """The Reshape that joins the heads again."""
 
 
-def _is_finite(mask: ir.Value | None, depth: int = _DEEPEST_MASK) -> bool:
-    """Attention gives zeros for a row of -inf, and a Softmax gives NaN."""
+def _bounds(mask: ir.Value | None, depth: int = _DEEPEST_MASK) -> list[float]:
+    """Numbers between which its values lie. An integer input is taken for a mask of 0 and 1."""
     if mask is None or mask.dtype is None or not depth:
-        return False
+        return [math.inf]
+    if mask.const_value is not None and mask.const_value.size:
+        return [float((array := files.read(mask.const_value)).min()), float(array.max())]
     if not mask.dtype.is_floating_point():
-        return True
-    if (node := mask.producer()) is None:
-        return mask.const_value is not None and bool(np.isfinite(files.read(mask.const_value)).all())
-    sources = node.inputs[1:] if node.op_type == "Where" else node.inputs[: _KEEP_FINITE.get(node.op_type, 0)]
-    return bool(sources) and all(_is_finite(source, depth - 1) for source in sources)
+        return [0, 1]
+    if (node := mask.producer()) is None or mask.dtype != ir.DataType.FLOAT:
+        return [math.inf]
+    if node.op_type in _ONLY_MOVE:
+        return _bounds(node.inputs[0], depth - 1)
+    if node.op_type not in ("Where", "Add", "Sub", "Mul"):
+        return [math.inf]
+    left, right = (_bounds(source, depth - 1) for source in node.inputs[-2:])
+    if node.op_type == "Where":
+        return left + right
+    found = [getattr(operator, node.op_type.lower())(one, other) for one in left for other in right]
+    return [min(found), max(found)] if all(map(math.isfinite, found)) else [math.inf]
+
+
+def _is_finite(mask: ir.Value) -> bool:
+    """Attention gives zeros for a row of -inf, and a Softmax gives NaN."""
+    return all(abs(bound) <= _LARGEST_FLOAT for bound in _bounds(mask))
 
 
 def _moves_heads(node: ir.Node | None) -> bool:
