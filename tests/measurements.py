@@ -53,7 +53,7 @@ def facts(name="encoder", layers=10):
         "counted_for": "this process",
         "parts": {"context": 500 * MIB, "libraries": 0} | own | {"rest": 99 * MIB},
         "host": {"resident": 900 * MIB, "peak": None, "pinned": MIB},
-        "steps": {"start": {"gpu": 0, "host": MIB}, "run": {"gpu": 1000 * MIB, "host": None}},
+        "steps": {step: {"gpu": MIB, "host": None} for step in ("start", "context", "loaded", "run", "closed")},
     }
     idle = {"sizes": {"batch": 1}, "busy": _paused(0, 2), "points": [_paused(1, 2), _paused(15, 2)]}
     streams = [

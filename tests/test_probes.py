@@ -36,14 +36,14 @@ def probed_result(text="logits", changes=SWEEP, layers=10):
     return document
 
 
-def measured(settings, broken=None):
+def measured(settings, broken=None, error=StageError):
     """The variant and the tasks, with made-up facts for each."""
     tasks, facts, variant = [], measurements.facts(), Variant("fp16", "passed")
 
     def run(task):
         tasks.append(task)
         if (name := task.settings["benchmark"].get("probe", "")) == broken:
-            raise StageError("the worker crashed")
+            raise error("it crashed")
         return facts["probes"].get(name, facts)
 
     shapes = [{"batch": 6, "length": 8}, {"batch": 1, "length": 8}]
@@ -73,6 +73,9 @@ def test_only_the_chosen_probes_run_and_a_setting_reaches_only_its_own():
 def test_a_broken_probe_loses_nothing_else_but_a_budget_that_needs_it():
     variant, _ = measured({"probes": "all"}, broken="layers")
     assert (variant.verdict, set(PROBES) - set(variant.benchmark["probes"])) == ("passed", {"layers"})
+    variant, _ = measured({"probes": "cpu, idle"}, broken="cpu", error=ValueError)
+    assert (variant.verdict, list(variant.benchmark["probes"])) == ("passed", ["idle"])
+    assert variant.findings == ["the cpu probe broke in trtflow itself (ValueError: it crashed)"]
     variant, _ = measured({"budget": {"gpu_memory": "1GiB"}}, broken="memory")
     assert variant.findings == ["the budget for GPU memory could not be checked: the memory probe failed"]
 
@@ -87,6 +90,11 @@ def test_the_default_idle_sweep_reaches_15_seconds_in_about_35():
     settings = Benchmark()
     assert max(settings.pauses) == 15
     assert 30 < sum(pause * idle.repeats_for(pause, settings.pause_repeats) for pause in settings.pauses) < 35
+
+
+@pytest.mark.parametrize(("pauses", "chosen"), [((0.01, 0.1, 1, 15), 1), ((0.01, 0.1, 15), 0.1), ((0.01, 15), 1)])
+def test_keeping_warm_is_tried_with_a_pause_that_is_short_but_outlasts_its_interval(pauses, chosen):
+    assert idle.pause_to_keep_warm(pauses, interval=0.01) == chosen
 
 
 def test_a_batch_sweep_keeps_within_the_profiles():

@@ -1,7 +1,10 @@
 """What NVML says of this process's first GPU. It only reads. None stands for what NVML does not give."""
 
+import contextlib
+import os
 import uuid
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pynvml
@@ -25,6 +28,12 @@ def _or_unknown(query: Callable[..., Any], *arguments: object) -> Any:
         return query(*arguments)
     except pynvml.NVMLError:
         return None
+
+
+def _parent_of(pid: int) -> int | None:
+    with contextlib.suppress(OSError, IndexError):
+        return int(Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()[1])
+    return None
 
 
 def _handle() -> Any:
@@ -79,10 +88,19 @@ class Monitor:
                 found[process.pid] = found.get(process.pid, 0) + process.usedGpuMemory
         return found
 
+    def _open_pids(self) -> set[int]:
+        return {process.pid for process in self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()}
+
+    def _count(self, pids: set[int]) -> int | None:
+        """This process and strangers. The command's other workers are idle while one of them times."""
+        if not pids or os.getpid() not in self._open_pids():
+            return len(pids) or None
+        return 1 + sum(os.getppid() not in (pid, _parent_of(pid)) for pid in pids - {os.getpid()})
+
     def open_processes(self) -> int | None:
-        return len(self._ask(pynvml.nvmlDeviceGetComputeRunningProcesses) or ()) or None
+        return self._count(self._open_pids())
 
     def busy_processes(self, since: float) -> int | None:
         """How many have run kernels since that `time.time()`."""
         samples = self._ask(pynvml.nvmlDeviceGetProcessUtilization, int(since * 1e6)) or ()
-        return len({sample.pid for sample in samples if sample.smUtil >= _BUSY_PERCENT}) or None
+        return self._count({sample.pid for sample in samples if sample.smUtil >= _BUSY_PERCENT})

@@ -5,6 +5,9 @@ import time
 from collections import defaultdict
 from typing import Any
 
+from cuda.bindings import driver
+
+from trtflow.engine.cuda import Context, check
 from trtflow.engine.plan import Arrays, Plan
 from trtflow.engine.runtime import Engine
 from trtflow.signature import Json
@@ -25,6 +28,15 @@ def weight_bytes(engine: Engine) -> int | None:
     if streamable := loaded.streamable_weights_size:
         total -= streamable - min(streamable, loaded.weight_streaming_budget_v2)
     return int(total) if total >= 0 else None
+
+
+def give_back_freed_memory(context: Context) -> None:
+    """What a library has freed on a stream stays in the driver's pool until then."""
+    with context:
+        check(driver.cuCtxSynchronize())
+        status, pool = driver.cuDeviceGetDefaultMemPool(check(driver.cuCtxGetDevice()))
+        if not status:
+            driver.cuMemPoolTrimTo(pool, 0)
 
 
 def time_steps(engine: Engine, inputs: Arrays, runs: int) -> dict[str, list[float]]:

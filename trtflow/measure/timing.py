@@ -34,10 +34,11 @@ def repeat(measure: Measure, seconds: float, least: int = _LEAST_RUNS) -> list[f
     return timings
 
 
-def warm_up(measure: Measure) -> None:
+def warm_up(measure: Measure, seconds: float) -> None:
+    """For a measurement of that many `seconds`, and never for longer."""
     # The first run may compile kernels, which would use up the whole warm-up.
     measure(1)
-    repeat(measure, _WARM_UP_SECONDS, 1)
+    repeat(measure, min(seconds, _WARM_UP_SECONDS), 1)
 
 
 def distribution(seconds: Sequence[float]) -> dict[str, Any]:
@@ -59,7 +60,7 @@ def _histogram(seconds: Sequence[float], spread: dict[str, Any]) -> list[int]:
 
 def measure_latency(call: Callable[[], object], seconds: float) -> dict[str, Any]:
     """`cpu_cores` is what the whole process used meanwhile: 1 is one core in full."""
-    warm_up(measure := partial(time_on_host, call))
+    warm_up(measure := partial(time_on_host, call), seconds)
     wall, cpu = time.perf_counter(), time.process_time()
     timings = repeat(measure, seconds)
     cores = (time.process_time() - cpu) / (time.perf_counter() - wall)
@@ -69,6 +70,6 @@ def measure_latency(call: Callable[[], object], seconds: float) -> dict[str, Any
 
 def measure_speed(call: Callable[[], object], time_on_gpu: Measure, samples: int, seconds: float) -> dict[str, Any]:
     """`call` goes from host arrays to host arrays; `time_on_gpu` gives the GPU seconds of that many runs."""
-    warm_up(time_on_gpu)
+    warm_up(time_on_gpu, seconds)
     gpu, on_host = distribution(repeat(time_on_gpu, seconds)), measure_latency(call, seconds)
     return {"gpu_ms": gpu, "samples_per_second": samples * 1e3 / on_host["latency_ms"]["mean"]} | on_host

@@ -3,22 +3,37 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from trtflow.errors import TrtflowError
+from trtflow.errors import TrtflowError, summary_of
 from trtflow.measure.findings import findings_on
 from trtflow.measure.scaling import scaling_of
 from trtflow.measure.shapes import batch_sweep, smallest_and_largest
 from trtflow.pipeline.findings import missed_budgets, missed_memory
 from trtflow.pipeline.result import Variant
+from trtflow.pipeline.sharing import UnavailableError
 from trtflow.signature import Json, Profile, Signature
 from trtflow.stages import probe
 from trtflow.stages.contract import Task
 
 if TYPE_CHECKING:
     from trtflow.recipe.sections.benchmark import Benchmark
+
+
+@contextlib.contextmanager
+def _only_explaining(variant: Variant, what: str) -> Iterator[None]:
+    """What breaks in here costs neither the other figures nor the verdict."""
+    try:
+        yield
+    except UnavailableError:
+        raise
+    except TrtflowError:
+        # Its stage shows as failed, with the reason and a log.
+        return
+    except Exception as error:
+        variant.findings.append(f"{what} broke in trtflow itself ({summary_of(error)})")
 
 
 @dataclass(frozen=True)
@@ -64,14 +79,14 @@ class Benchmarking:
         return self.run(probe.task(timing, name, shapes))
 
     def measure(self, variant: Variant) -> None:
-        facts, probes, budget = self.run(self.timing), {}, self.settings.budget.model_dump()
+        facts, probes, budget = self.run(self.timing), dict[str, Json](), self.settings.budget.model_dump()
         for name in self.settings.chosen_probes:
-            # A probe only explains. Its stage shows as failed, and the others go on.
-            with contextlib.suppress(TrtflowError):
+            with _only_explaining(variant, f"the {name} probe"):
                 if "skipped" not in (found := self._probe(name)):
                     probes[name] = found
-        rows = probes["batch"]["rows"] if "batch" in probes else facts["rows"]
-        dimension = batch if isinstance(batch := self._signature.batch, str) else None
-        facts = facts | {"probes": probes, "scaling": scaling_of(rows, dimension, budget)}
-        variant.benchmark = facts | {"findings": findings_on(facts)}
+        variant.benchmark = facts = facts | {"probes": probes, "scaling": None, "findings": []}
+        with _only_explaining(variant, "drawing findings from the benchmark"):
+            dimension = batch if isinstance(batch := self._signature.batch, str) else None
+            facts["scaling"] = scaling_of((probes.get("batch") or facts)["rows"], dimension, budget)
+            facts["findings"] = findings_on(facts)
         variant.fail([*missed_budgets(facts, budget), *missed_memory(probes.get("memory"), budget["gpu_memory"])])

@@ -26,10 +26,8 @@ def benchmark_candidate(candidate: Candidate, reference: Record) -> None:
         other = candidate.run(build.task(recipe.with_build(workspace=None), name, graph, machine).about(_UNLIMITED))
         if other.artifacts["plan"] == built.artifacts["plan"]:
             return {"limit": limit, "unlimited": None}
-        return {
-            "limit": limit,
-            "unlimited": run(benchmark.task(recipe, name, other, reference, machine).about(_UNLIMITED)),
-        }
+        timed = benchmark.task(recipe, name, candidate.runnable(other), reference, machine)
+        return {"limit": limit, "unlimited": run(timed.about(_UNLIMITED))}
 
     timing, settings = benchmark.task(recipe, name, built, reference, machine), recipe.settings.benchmark
     Benchmarking(settings, timing, recipe.profiles, graph.artifacts["graph"], run, workspace).measure(candidate.variant)

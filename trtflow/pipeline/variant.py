@@ -128,17 +128,19 @@ class Candidate:
         if validated := building.result():
             self._is_apart |= self._judge("build", validated)
 
+    def runnable(self, built: Record) -> Record:
+        """Only the recipe may let code be loaded, and never a record, which can come from another machine."""
+        settings = self.recipe.settings
+        own = settings.build.model_dump(include={"plugins", "version_compatible"})
+        return replace(built, facts=built.facts | own | {"runtime": settings.runtime.for_the_engine()})
+
     def _build_and_validate(self, graph: Record, subject: str | None) -> Record | None:
         name, machine = self.variant.name, self.machine
         if "build" not in self._wanted:
             return None
         built = self.run(build.task(self.recipe, name, graph, machine).about(subject))
         self.variant.build = {key: value for key, value in built.facts.items() if key != "signature"}
-        # Only the recipe may let code be loaded, and never a record, which can come from another machine.
-        own = self.recipe.settings.build.model_dump(include={"plugins", "version_compatible"})
-        self.build = replace(
-            built, facts=built.facts | own | {"runtime": self.recipe.settings.runtime.for_the_engine()}
-        )
+        self.build = self.runnable(built)
         if "validate" not in self._wanted:
             return None
         try:

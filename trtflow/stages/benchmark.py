@@ -31,6 +31,8 @@ def input_maker(job: Job, signature: Signature) -> Callable[[Sizes], Arrays]:
     from trtflow.accuracy.generated import generate, refit
 
     example = load_arrays(job.inputs["example"][0]) if "example" in job.inputs else None
+    if example is None:
+        import ml_dtypes  # noqa: F401  (a plan from elsewhere may take bfloat16)
 
     def inputs_at(sizes: Sizes) -> Arrays:
         job.progress(describe_sizes(sizes))

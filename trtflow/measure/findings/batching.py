@@ -64,7 +64,7 @@ def bound_by_launches(benchmark: Json) -> Finding | None:
         f"Up to batch {bound[-1]['batch']}, launching kernels takes longer than their arithmetic.",
         f"Of {format_ms(first['latency_ms']['p50'])} {at(first)}, "
         f"{format_ms(first['split_ms']['launches'])} do not grow with the batch.",
-        "Gather requests into batches, or give this size a fixed entry of its own in `build.profiles`.",
+        "Gather requests into batches, or give this size a fixed entry in `build.profiles`, as `trtflow tune` does.",
     )
 
 

@@ -17,8 +17,8 @@ def shared_gpu(benchmark: Json) -> Finding | None:
     if (busy := max((each["busy_processes"] or 0 for each in seen), default=0)) > 1:
         text = "The GPU was shared, so the engine may be faster than these figures."
         return Finding(text, f"{busy} processes ran kernels while it was timed.", advice)
-    if (held := max((each["open_processes"] or 0 for each in seen if not each["busy_processes"]), default=0)) > 1:
-        evidence = f"{held} processes had it open, and NVML does not say which were busy. One may be the baseline's."
+    if not busy and (held := max((each["open_processes"] or 0 for each in seen), default=0)) > 1:
+        evidence = f"{held} processes had it open, and NVML does not say which were busy."
         return Finding("The GPU may have been shared.", evidence, advice)
     return None
 

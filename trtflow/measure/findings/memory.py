@@ -34,7 +34,7 @@ def large_activations(benchmark: Json) -> Finding | None:
     needs = footprint["activations_by_profile"]
     return Finding(
         f"Activations and workspace take {format_bytes(footprint['activations'])}, more than the weights.",
-        f"Profile {needs.index(max(needs))} needs that for its largest shape, whatever shape is run. "
+        f"Profile {needs.index(max(needs))} needs {format_bytes(max(needs))} on each stream, whatever shape is run. "
         f"The weights take {format_bytes(footprint['weights'])}.",
         "Lower that entry's `max` in `build.profiles`, or set `build.workspace`.",
     )

@@ -10,7 +10,8 @@ from trtflow.measure.timing import distribution, measure_latency
 from trtflow.signature import Json, Sizes
 
 _WAITS: tuple[Policy, ...] = ("spin", "block", "auto")
-_NVML_AVERAGES_OVER = 1.0
+_LEAST_SECONDS = 0.8
+"""With the warm-up, that fills the second which NVML averages over."""
 _RUNS = 50
 
 
@@ -19,7 +20,7 @@ def _at(subject: Subject, engine: Engine, sizes: Sizes) -> Json:
     row = {"sizes": sizes, "cuda_graph": engine.warm_up(inputs)}
     for wait in _WAITS:
         engine.wait = wait
-        measured = measure_latency(partial(engine.run, inputs), max(subject.duration, _NVML_AVERAGES_OVER))
+        measured = measure_latency(partial(engine.run, inputs), max(subject.duration, _LEAST_SECONDS))
         subject.conditions.note()
         waits[wait] = {key: measured[key] for key in ("latency_ms", "cpu_cores")} | subject.conditions.monitor.load()
     gpu, enqueue = engine.time_on_gpu(inputs, _RUNS), time_steps(engine, inputs, _RUNS)["enqueue"]

@@ -21,6 +21,12 @@ def repeats_for(pause: float, least: int) -> int:
     return max(least, min(_MOST_REPEATS, round(_SECONDS_FOR_A_PAUSE / pause)))
 
 
+def pause_to_keep_warm(pauses: Sequence[float], interval: float) -> float:
+    """If possible one of `pauses`, to compare with. It must be long enough for a rerun to fall within it."""
+    longest = max(_LONGEST_KEPT_WARM, 2 * interval)
+    return max((pause for pause in pauses if 2 * interval <= pause <= longest), default=longest)
+
+
 def _after(subject: Subject, call: Callable[[], object], pause: float, repeats: int) -> Json:
     first, second, state = [], [], {}
     for _ in range(repeats):
@@ -49,6 +55,6 @@ def probe(subject: Subject, pauses: Sequence[float], repeats: int) -> Json:
             points.append(_after(subject, call, pause, repeats_for(pause, repeats)))
         subject.progress("keeping it warm")
         engine.keep_warm = interval = round(max(_SHORTEST_INTERVAL, latency["p50"] / 1e3 / _MOST_DUTY), 3)
-        pause = min(pauses[-1], max(_LONGEST_KEPT_WARM, 2 * interval))
+        pause = pause_to_keep_warm(pauses, interval)
         kept_warm = _after(subject, call, pause, repeats_for(pause, repeats + 1)) | {"interval": interval}
     return {"sizes": sizes, "busy": busy, "points": points, "kept_warm": kept_warm}

@@ -3,6 +3,8 @@
 import statistics
 from pathlib import Path
 
+import onnx
+
 from trtflow.engine.kernel_names import kernel_names
 from trtflow.engine.profiling import time_layers
 from trtflow.measure.layer_facts import Node, describe_layer, kernels_of
@@ -13,15 +15,19 @@ from trtflow.signature import SOURCE_MODULE, Json
 _RUNS = 20
 
 
-def nodes_of(graph: Path) -> dict[str, Node]:
-    from trtflow.graph import files
+def _nodes_in(graph: onnx.GraphProto) -> dict[str, Node]:
+    nodes = {}
+    for node in graph.node:
+        module = next((entry.value for entry in node.metadata_props if entry.key == SOURCE_MODULE), None)
+        nodes[node.name] = Node(node.op_type, module)
+        for attribute in (attribute for attribute in node.attribute if attribute.HasField("g")):
+            nodes |= _nodes_in(attribute.g)
+    return nodes
 
-    return {
-        node.name: Node(node.op_type, node.metadata_props.get(SOURCE_MODULE))
-        for subgraph in files.load(graph).graphs()
-        for node in subgraph
-        if node.name
-    }
+
+def nodes_of(graph: Path) -> dict[str, Node]:
+    # Not through trtflow.graph, whose imports take longer than the probe.
+    return _nodes_in(onnx.load(graph, format="protobuf", load_external_data=False).graph)
 
 
 def probe(subject: Subject) -> Json:

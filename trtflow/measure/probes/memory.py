@@ -8,6 +8,7 @@ from pathlib import Path
 
 from trtflow.engine import cuda
 from trtflow.engine.monitor import Monitor
+from trtflow.engine.profiling import give_back_freed_memory
 from trtflow.measure.footprint import footprint_of
 from trtflow.measure.memory_parts import OWN_PARTS
 from trtflow.measure.subject import Subject
@@ -76,6 +77,7 @@ def probe(subject: Subject) -> Json:
         footprint = footprint_of(engine, subject.files["plan"][0])
     del engine
     gc.collect()
+    give_back_freed_memory(context)
     steps["closed"] = gauge.read()
     context.release()
     total = steps["run"]["gpu"]

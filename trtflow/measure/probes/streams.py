@@ -26,12 +26,12 @@ def _time_per_call(engine: Engine, inputs: Arrays, streams: int, runs: int) -> l
 def probe(subject: Subject) -> Json:
     rows = []
     for streams in _STREAMS:
-        with subject.open(streams=streams) as engine:
+        with subject.open(streams=streams, split=()) as engine:
             for sizes in subject.shapes:
                 inputs = subject.inputs_at(sizes)
                 engine.warm_up(inputs)
                 measure = partial(_time_per_call, engine, inputs, streams)
-                warm_up(measure)
+                warm_up(measure, subject.duration)
                 per_call = distribution(repeat(measure, subject.duration, _FEWEST_BURSTS))
                 subject.conditions.note()
                 rate = subject.signature.samples_at(sizes) * 1e3 / per_call["p50"]

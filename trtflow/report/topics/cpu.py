@@ -22,9 +22,9 @@ def _row(shape: str, wait: str, found: Json) -> Row:
 
 def details(benchmark: Json) -> tuple[list[Json], list[Fold]]:
     rows = [
-        _row(describe_sizes(row["sizes"]) * (index == 0), wait, found)
+        _row(describe_sizes(row["sizes"]) * (index == 0), wait, row["waits"][wait])
         for row in probed(benchmark, "cpu")["rows"]
-        for index, (wait, found) in enumerate(row["waits"].items())
+        for index, wait in enumerate(("spin", "auto", "block"))
     ]
     text = "calls back to back, in ms; auto is the default"
     return [], [

@@ -52,12 +52,13 @@ def _row(point: Json) -> Row:
 def _startup(startup: Json) -> Chart:
     runs = {"With no cached kernels": startup, "With cached kernels": startup["with_cached_kernels"]}
     longest = max(seconds for run in runs.values() for seconds in run["seconds"].values())
-    groups = {
-        title: [
-            Bar(_STEPS[step], "engine", [taken / longest], f"{taken:.3f}") for step, taken in run["seconds"].items()
+
+    def bars(seconds: Json) -> list[Bar]:
+        return [
+            Bar(label, "engine", [seconds[step] / longest], f"{seconds[step]:.3f}") for step, label in _STEPS.items()
         ]
-        for title, run in runs.items()
-    }
+
+    groups = {title: bars(run["seconds"]) for title, run in runs.items()}
     return Chart("Cold start, s", "One start each, in a fresh process.", groups)
 
 

@@ -9,7 +9,7 @@ from trtflow.report.view import counted, figure
 from trtflow.signature import Json
 
 _CHARTED = 10
-_LONGEST_LABEL, _LONGEST_NAME = 40, 60
+_LONGEST_LABEL, _LONGEST_NAME = 38, 60
 _STYLES = {True: "first", False: "second", None: "third"}
 _LEGEND = [("Tensor Cores", "first"), ("none", "second"), ("unknown", "third")]
 

@@ -17,7 +17,7 @@ _STEPS = {
 
 def details(benchmark: Json) -> tuple[list[Json], list[Fold]]:
     memory, footprint = probed(benchmark, "memory"), benchmark["footprint"]
-    parts = memory["parts"] if memory else {part: footprint[part] for part in OWN_PARTS}
+    parts = {part: (memory["parts"] if memory else footprint)[part] for part in (PARTS if memory else OWN_PARTS)}
     needs = footprint["activations_by_profile"][:MOST_SHAPES]
     largest = max(*(size or 0 for size in parts.values()), *needs, 1)
 
@@ -41,6 +41,6 @@ def details(benchmark: Json) -> tuple[list[Json], list[Fold]]:
     if not memory:
         return charts, []
     rows = [
-        (_STEPS[step], known_bytes(found["gpu"]), known_bytes(found["host"])) for step, found in memory["steps"].items()
+        (label, *(known_bytes(memory["steps"][step][key]) for key in ("gpu", "host"))) for step, label in _STEPS.items()
     ]
     return charts, [Fold("Step by step", "in a fresh process", [listing(("", "GPU", "Host"), rows, ("GPU", "Host"))])]
