@@ -1,0 +1,7 @@
+extends: mobilenet-v2.yaml
+build:
+  profiles:
+    - batch: {min: 1, opt: 8, max: 32}
+    - batch: 1
+    - batch: 8
+    - batch: 32
