@@ -5,7 +5,7 @@
 The tuned recipes are in benchmarks/tuned/, each written by `trtflow tune` on the recipe that it extends. By hand is
 torch.onnx.export, ModelOpt AutoCast, one profile of batch 1/8/32 and Polygraphy's runner. Both have FP32 inputs and
 outputs and the same weights, and must pass the same gate. It needs PyTorch with CUDA, and nvidia-modelopt.
-`--prepare` only exports and converts the by-hand graphs, which takes no GPU.
+`--prepare` only exports and converts the by-hand graphs, which takes no GPU. What WORK holds already is not built again.
 """
 
 import argparse
@@ -13,7 +13,9 @@ import contextlib
 import json
 import multiprocessing
 import statistics
+import sys
 import threading
+import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -25,6 +27,7 @@ from harness import heading, row
 import trtflow
 from trtflow.accuracy.generated import generate
 from trtflow.engine.backends import point_polygraphy_at
+from trtflow.engine.profiling import plan_of
 from trtflow.measure.racing import race
 from trtflow.measure.timing import time_on_host
 from trtflow.signature import Signature, Tensor
@@ -33,7 +36,7 @@ TUNED = Path(__file__).parent / "tuned"
 MODELS = ("resnet-50", "mobilenet-v2", "bert-base", "vit-base")
 BATCHES = (1, 8, 32)
 GATE = 0.01
-SECONDS = 0.25
+SECONDS = 0.2
 
 
 def seeded_model(name):
@@ -126,54 +129,76 @@ def work_of(model, inputs):
     return counter.get_total_flops(), moved, [output.cpu().numpy() for output in outputs]
 
 
+def build_both(name, folder):
+    with ThreadPoolExecutor() as threads:
+        if not (folder / "tuned" / "fp16").exists():
+            recipe = TUNED / f"{name}.tuned.yaml"
+            applied = threads.submit(trtflow.apply, recipe, out=folder / "tuned", set={"benchmark": False})
+            convert_by_hand(name, folder)
+            assert applied.result().verdict == "passed", applied.result().variants[0].findings
+    convert_by_hand(name, folder)
+    point_polygraphy_at("rtx")
+    if not (folder / "hand.plan").exists():
+        build_by_hand(name, folder)
+
+
+def settled_runner(hand, plan):
+    """Polygraphy's runner with the kernels that `hand` has compiled. By default it would start on slower ones."""
+    from polygraphy.backend.trt import TrtRunner, engine_from_path
+
+    engine, loaded = engine_from_path(str(plan)), plan_of(hand)
+    config = engine.create_runtime_config()
+    config.dynamic_shapes_kernel_specialization_strategy = loaded.trt.DynamicShapesKernelSpecializationStrategy.EAGER
+    config.set_runtime_cache(kernels := config.create_runtime_cache())
+    assert kernels.deserialize(loaded.kernels.serialized())
+    runner = TrtRunner(engine.create_execution_context(config))
+    runner.kept_alive = engine, config, kernels
+    return runner
+
+
 def measure(name, work, ready, turn):
     """Everything is built and compiled side by side, and then timed with nothing beside it."""
     try:
-        with ThreadPoolExecutor() as threads:
-            options = {"out": (folder := work / name) / "tuned", "set": {"benchmark": False}}
-            applied = threads.submit(trtflow.apply, TUNED / f"{name}.tuned.yaml", **options)
-            convert_by_hand(name, folder)
-            point_polygraphy_at("rtx")
-            build_by_hand(name, folder)
-        assert applied.result().verdict == "passed", applied.result().variants[0].findings
-        return compare(name, folder, ready, turn)
+        build_both(name, work / name)
+        with contextlib.ExitStack() as stack:
+            return compare(name, work / name, stack, ready, turn)
     except BaseException:
+        traceback.print_exc()
         # The others must not wait for it.
         ready.abort()
         raise
 
 
-def compare(name, folder, ready, turn):
+def compare(name, folder, stack, ready, turn):
     import torch
-    from polygraphy.backend.trt import TrtRunner, engine_from_path
 
-    torch.backends.cudnn.allow_tf32, torch.backends.cudnn.benchmark = False, True
+    torch.backends.cudnn.allow_tf32 = False
     model, batches, rows = seeded_model(name).cuda(), {batch: inputs_of(name, batch) for batch in BATCHES}, []
-    with (
-        trtflow.Engine.load(folder / "tuned" / "fp16") as ours,
-        trtflow.Engine(folder / "hand.plan") as hand,
-        TrtRunner(engine_from_path(str(folder / "hand.plan"))) as runner,
-    ):
-        for batch, inputs in batches.items():
-            operations, moved, expected = work_of(model, inputs)
-            ours.warm_up(inputs), hand.warm_up(inputs), ours.time_on_gpu(inputs, 1)
-            errors = [
-                harness.worst_error(dict(enumerate(run(inputs).values())), dict(enumerate(expected)))
-                for run in (ours.run, runner.infer)
-            ]
-            rows.append({"model": name, "batch": batch, "errors": errors, "operations": operations, "bytes": moved})
-        model = model.half().to(memory_format=torch.channels_last)
-        with contextlib.suppress(threading.BrokenBarrierError):
-            ready.wait()
-        with turn:
-            rate, bandwidth = ceilings()
-            for found, inputs in zip(rows, batches.values(), strict=True):
-                replay, _kept = pytorch_graph(model, inputs)
-                on_gpu = [partial(engine.time_on_gpu, inputs) for engine in (ours, hand)]
-                found["gpu"] = race([*on_gpu, partial(time_with_events, replay)], SECONDS)
-                calls = [partial(time_on_host, partial(run, inputs)) for run in (ours.run, runner.infer)]
-                found["latency"] = race(calls, SECONDS)
-                found["floor"] = max(found["operations"] / rate, found["bytes"] / bandwidth) * 1e3
+    ours = stack.enter_context(trtflow.Engine.load(folder / "tuned" / "fp16"))
+    hand = stack.enter_context(trtflow.Engine(folder / "hand.plan"))
+    for inputs in batches.values():
+        ours.warm_up(inputs), ours.time_on_gpu(inputs, 1), hand.warm_up(inputs)
+    runner = stack.enter_context(settled_runner(hand, folder / "hand.plan"))
+    for batch, inputs in batches.items():
+        operations, moved, expected = work_of(model, inputs)
+        errors = [
+            harness.worst_error(dict(enumerate(run(inputs).values())), dict(enumerate(expected)))
+            for run in (ours.run, runner.infer)
+        ]
+        rows.append({"model": name, "batch": batch, "errors": errors, "operations": operations, "bytes": moved})
+    model, torch.backends.cudnn.benchmark = model.half().to(memory_format=torch.channels_last), True
+    print(f"{name} is ready", file=sys.stderr, flush=True)
+    with contextlib.suppress(threading.BrokenBarrierError):
+        ready.wait()
+    with turn:
+        rate, bandwidth = ceilings()
+        for found, inputs in zip(rows, batches.values(), strict=True):
+            replay, _kept = pytorch_graph(model, inputs)
+            on_gpu = [partial(engine.time_on_gpu, inputs) for engine in (ours, hand)]
+            found["gpu"] = race([*on_gpu, partial(time_with_events, replay)], SECONDS)
+            calls = [partial(time_on_host, partial(run, inputs)) for run in (ours.run, runner.infer)]
+            found["latency"] = race(calls, SECONDS)
+            found["floor"] = max(found["operations"] / rate, found["bytes"] / bandwidth) * 1e3
     return rows
 
 

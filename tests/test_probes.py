@@ -134,7 +134,7 @@ def inspected(kind, kernel, *nodes, types=("Half",)):
 def test_layers_as_tensorrt_rtx_describes_them():
     nodes = {"cast": Node("Cast", None), "c[0]": Node("Conv", "stem.conv"), "relu": Node("Relu", "stem.act")}
     layers = [
-        inspected("kgen", "__myl_CastConc_0x07870b57a4", "cast", "c[0]", "relu", types=("Float", "Int64")),
+        inspected("kgen", "__myl_CastConc_0x07870b57a4_vec", "cast", "c[0]", "relu", types=("Float", "Int64")),
         inspected("correlation", "__myelin_CASK_STUB", "relu", "c[0]", types=("Float", "Half")),
         inspected("runtime_fusion", "", "c[0]"),
     ]

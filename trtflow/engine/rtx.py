@@ -23,10 +23,13 @@ class Kernels:
         self._kept_bytes = len(kept) if kept and self._cache.deserialize(kept) else 0
         config.set_runtime_cache(self._cache)
 
+    def serialized(self) -> bytes:
+        return bytes(self._cache.serialize() or b"")
+
     def keep(self) -> None:
-        if self._name and (compiled := self._cache.serialize()) and compiled.nbytes > self._kept_bytes:
-            kernel_files.write(self._name, bytes(compiled))
-            self._kept_bytes = compiled.nbytes
+        if self._name and len(compiled := self.serialized()) > self._kept_bytes:
+            kernel_files.write(self._name, compiled)
+            self._kept_bytes = len(compiled)
 
 
 def is_capturable(context: Any, stream: int) -> bool:

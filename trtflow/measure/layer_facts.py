@@ -40,7 +40,7 @@ class Node(NamedTuple):
 
 
 def _is_generated(kernel: str) -> bool:
-    return bool(re.search(r"_0x[0-9a-f]{8,}$", kernel))
+    return bool(re.search(r"_0x[0-9a-f]{8,}(_\w+)?$", kernel))
 
 
 def _without_hash(kernel: str) -> str:
