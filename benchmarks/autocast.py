@@ -52,6 +52,8 @@ def on_the_cpu(work, names):
 
 def build_both(folder):
     """Through one builder with one set of options: a graph that is already FP16 stays as it is under `tf32`."""
+    if (folder / "autocast.plan").exists():
+        return
     recipe = folder.with_suffix(".yaml")
     seeded = {
         "hub": None,
@@ -69,21 +71,27 @@ def build_both(folder):
         shutil.move(next((folder / tool).glob("*/blobs/*.plan")), folder / f"{tool}.plan")
 
 
+def time_both(folder, rounds):
+    samples, rows = dict(np.load(folder / "samples.npz")), []
+    with trtflow.Engine(folder / "trtflow.plan") as ours, trtflow.Engine(folder / "autocast.plan") as theirs:
+        for batch in (1, len(next(iter(samples.values())))):
+            inputs = {key: array[:batch] for key, array in samples.items()}
+            timings = [[np.median(engine.time_on_gpu(inputs, 40)) for engine in (ours, theirs)] for _ in range(rounds)]
+            rows.append([folder.name, batch, *(f"{seconds * 1e3:.3f}" for seconds in np.median(timings, axis=0))])
+    return rows
+
+
 def on_the_gpu(work, names):
     work.mkdir(parents=True, exist_ok=True)
+    folders = [work / name for name in names]
     with ProcessPoolExecutor(len(names)) as pool:
-        list(pool.map(build_both, [work / name for name in names]))
+        list(pool.map(build_both, folders))
+        # Compiles the kernels side by side, and leaves them in the cache.
+        list(pool.map(time_both, folders, [1] * len(folders)))
     row("model", "batch", "trtflow, ms", "AutoCast, ms")
-    for name in names:
-        samples = dict(np.load(work / name / "samples.npz"))
-        with (
-            trtflow.Engine(work / name / "trtflow.plan") as ours,
-            trtflow.Engine(work / name / "autocast.plan") as theirs,
-        ):
-            for batch in (1, len(next(iter(samples.values())))):
-                inputs = {key: array[:batch] for key, array in samples.items()}
-                rounds = [[np.median(engine.time_on_gpu(inputs, 40)) for engine in (ours, theirs)] for _ in range(7)]
-                row(name, batch, *(f"{seconds * 1e3:.3f}" for seconds in np.median(rounds, axis=0)))
+    for folder in folders:
+        for cells in time_both(folder, 7):
+            row(*cells)
 
 
 if __name__ == "__main__":

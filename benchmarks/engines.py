@@ -5,7 +5,8 @@
 The tuned recipes are in benchmarks/tuned/, each written by `trtflow tune` on the recipe that it extends. By hand is
 torch.onnx.export, ModelOpt AutoCast, one profile of batch 1/8/32 and Polygraphy's runner. Both have FP32 inputs and
 outputs and the same weights, and must pass the same gate. It needs PyTorch with CUDA, and nvidia-modelopt.
-`--prepare` only exports and converts the by-hand graphs, which takes no GPU. What WORK holds already is not built again.
+`--prepare` only exports and converts the by-hand graphs, which takes no GPU.
+What WORK holds already is not built again.
 """
 
 import argparse

@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from trtflow.engine import cuda, uploading
 from trtflow.engine.device_arrays import DeviceArray
-from trtflow.engine.host_memory import Block
+from trtflow.engine.host_memory import Block, Layout
 from trtflow.engine.plan import Arrays, Plan
 from trtflow.engine.requests import Request
 from trtflow.engine.slot import Slot
@@ -69,31 +70,35 @@ class Lane:
 
     def upload(self, slot: Slot, arrays: Arrays) -> bool:
         """Returns whether the GPU has yet to read some of the caller's own memory."""
-        layout, staging, stream, device = slot.inputs, self._staging, self.stream, slot.input_memory.address
-        staging.reserve(layout.size)
-        views, is_read_later = layout.views(staging.bytes), False
+        layout, stream, device, is_read_later = slot.inputs, self.stream, slot.input_memory.address, False
         if layout.size < uploading.LARGE and DeviceArray not in map(type, arrays.values()):
-            for name, view in views.items():
-                np.copyto(view, arrays[name])
-            stream.upload(device, staging.address, layout.size)
+            self.stage(slot, arrays)
+            self.upload_staged(slot)
             return False
         for name, offset in layout.offsets.items():
-            array, host = arrays[name], staging.address + offset
-            if isinstance(array, DeviceArray):
+            if isinstance(array := arrays[name], DeviceArray):
                 stream.copy(device + offset, array.address, array.nbytes)
                 is_read_later = True
             elif array.nbytes < uploading.LARGE:
-                np.copyto(views[name], array)
-                stream.upload(device + offset, host, array.nbytes)
-            elif uploading.is_pinned(array):
+                np.copyto(self._staged(layout)[name], array)
+                stream.upload(device + offset, self._staging.address + offset, array.nbytes)
+            elif uploading.goes_directly(array):
                 stream.upload(device + offset, array.ctypes.data, array.nbytes)
                 is_read_later = True
             else:
-                uploading.upload_in_pieces(array, views[name], host, device + offset, stream, self._context)
+                uploading.upload_in_pieces(array, self._staged(layout)[name], device + offset, stream, self._context)
         return is_read_later
 
-    def upload_again(self, slot: Slot) -> None:
-        """Only the part on the bus, for timing it."""
+    def _staged(self, layout: Layout) -> dict[str, NDArray[Any]]:
+        self._staging.reserve(layout.size)
+        return layout.views(self._staging.bytes)
+
+    def stage(self, slot: Slot, arrays: Arrays) -> None:
+        """Puts NumPy arrays where `upload_staged` takes them from."""
+        for name, view in self._staged(slot.inputs).items():
+            np.copyto(view, arrays[name])
+
+    def upload_staged(self, slot: Slot) -> None:
         self.stream.upload(slot.input_memory.address, self._staging.address, slot.inputs.size)
 
     def download(self, slot: Slot) -> Block:

@@ -217,17 +217,18 @@ class Engine:
 
     @contextlib.contextmanager
     def borrowed(self, inputs: Arrays) -> Iterator[Borrowed]:
-        """For looking into a run. The context has just run these inputs, and is thrown away afterwards."""
+        """For looking into a run. The context has just run these NumPy arrays, and is thrown away afterwards."""
         with (lane := self._lanes[0]).lock:
             arrays, binding, _ = self._bound(lane, inputs, None)
             with self._cuda, contextlib.closing(lane.slots.new(binding)) as slot:
                 lane.finish(self._wait)
                 slot.bind(arrays, binding)
-                lane.upload(slot, arrays)
+                lane.stage(slot, arrays)
+                lane.upload_staged(slot)
                 slot.enqueue()
                 lane.stream.wait()
                 try:
-                    upload, download = partial(lane.upload_again, slot), partial(lane.download, slot)
+                    upload, download = partial(lane.upload_staged, slot), partial(lane.download, slot)
                     yield Borrowed(slot.plan, slot.context, slot.profile, lane.stream, upload, slot.enqueue, download)
                 finally:
                     lane.stream.drain()

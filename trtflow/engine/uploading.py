@@ -12,8 +12,10 @@ from numpy.typing import NDArray
 
 from trtflow.engine import cuda
 
-LARGE = 2**18
-"""Bytes from which an array is worth more than one plain copy."""
+LARGE = 2**20
+"""Below this, one copy to pinned memory is the quickest."""
+_WORTH_THREADS = 2**23
+"""Below this, waking them costs more than they save, and the driver's own staging is the quickest."""
 _PIECE = 2**21
 _MOST_THREADS = 4
 
@@ -24,18 +26,20 @@ def _helpers() -> tuple[ThreadPoolExecutor, int]:
     return ThreadPoolExecutor(_MOST_THREADS, "trtflow-copy"), min(_MOST_THREADS, cores // 2) - 1
 
 
-def is_pinned(array: NDArray[Any]) -> bool:
-    address = array.ctypes.data
-    return array.flags.c_contiguous and cuda.is_pinned(address) and cuda.is_pinned(address + array.nbytes - 1)
+def goes_directly(array: NDArray[Any]) -> bool:
+    """Whether a large array is best handed to the driver as it is."""
+    if not array.flags.c_contiguous:
+        return False
+    return array.nbytes < _WORTH_THREADS or _helpers()[1] < 1 or cuda.is_pinned(array.ctypes.data)
 
 
 def upload_in_pieces(
-    array: NDArray[Any], staged: NDArray[Any], host: int, device: int, stream: cuda.Stream, context: cuda.Context
+    array: NDArray[Any], staged: NDArray[Any], device: int, stream: cuda.Stream, context: cuda.Context
 ) -> None:
-    """Through `staged`, which lies at `host`. Each piece crosses the bus while later ones are being copied."""
+    """Through `staged`, which is pinned. Each piece crosses the bus while later ones are being copied."""
     if array.flags.c_contiguous:
         array, staged = np.asarray(array).reshape(-1), staged.reshape(-1)
-    row = staged.strides[0]
+    host, row = staged.ctypes.data, staged.strides[0]
     rows = -(-len(staged) // max(1, round(staged.nbytes / _PIECE)))
     starts = deque(range(0, len(staged), rows))
 
