@@ -113,3 +113,11 @@ def test_a_pinned_hub_model_holds_without_its_snapshot(project, tmp_path):
     project.env["HF_HOME"] = str(tmp_path / "second")
     project.write(tmp_path / "second" / snapshot.relative_to(tmp_path / "first") / "config.json", "{}")
     assert reasons(project)["export"] == "config.json changed"
+
+
+def test_a_listed_link_counts_when_its_target_comes(project):
+    (project / "listed").mkdir()
+    (project / "listed/link").symlink_to("../later")
+    run_with_samples(project, "import os\n[entry.is_file() for entry in os.scandir('listed')]")
+    project.write("later", "")
+    assert list(reasons(project)) == ["reference"]

@@ -35,7 +35,7 @@ CASES = [
     ),
     ("time_off_the_gpu", f"{ROWS}.0", row(1, 1.42, 2), row(1, 1.38, 2), {}, "31% of a call at batch=1"),
     ("time_off_the_gpu", f"{ROWS}.0", row(1, 0.01, 0.1), row(1, 0.01, 0.12), {}, "from pinned inputs"),
-    ("more_streams", "probes.streams.rows.1.samples_per_second", 570, 580, {}, "streams=2"),
+    ("more_streams", "probes.streams.rows.1.samples_per_second", 570, 580, {}, "engine.map"),
     ("more_workspace", "probes.workspace.unlimited.rows.0.gpu_ms.p50", 1.81, 1.8, {}, "build.workspace"),
     (
         "more_workspace",

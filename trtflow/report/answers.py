@@ -49,8 +49,11 @@ def on_batches(benchmark: Json) -> Iterator[str]:
             f"The best batch within the latency budget is {best}." if best else "No batch keeps to the latency budget."
         )
     if streams := probed(benchmark, "streams"):
-        gains = (f"{gain:.0%} {at(best)}" for gain, best, _ in gains_from_streams(streams["rows"]))
-        yield f"More streams raise throughput by {', and by '.join(gains)}."
+        gains = (
+            f"raise throughput by {gain:.0%} {at(best)}" if gain else f"gain nothing {at(best)}"
+            for gain, best, _ in gains_from_streams(streams["rows"])
+        )
+        yield f"Several calls at once {', and '.join(gains)}."
     if workspace := probed(benchmark, "workspace"):
         yield _on_workspace(benchmark, workspace)
 
@@ -69,8 +72,9 @@ def on_the_cpu(benchmark: Json) -> Iterator[str]:
         power = "an unknown power" if spin["watts"] is None else f"{spin['watts']:.0f} W"
         yield (
             f"A call {at(row)} takes {p50(spin)} and {spin['cpu_cores']:.0%} of a core when it spins, and {p50(block)} "
-            f"and {block['cpu_cores']:.0%} when it blocks. GPU utilization is {busy}, at {power}. Its kernels take "
-            f"{p50(row, 'gpu_ms')}, and enqueueing them without a CUDA graph {p50(row, 'enqueue_ms')}."
+            f"and {block['cpu_cores']:.0%} when it blocks. The whole GPU's utilization is {busy}, at {power}. "
+            f"The kernels take {p50(row, 'gpu_ms')}, and enqueueing them without a CUDA graph "
+            f"{p50(row, 'enqueue_ms')}."
         )
 
 

@@ -3,12 +3,12 @@
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
+from trtflow.measure.scaling import PERCENTILES
 from trtflow.report import view
 from trtflow.report.charts import MOST_SHAPES, Bar, Chart, Histogram, Histograms
 from trtflow.report.parts import Cell, Fold, Row, listing
 from trtflow.signature import Json, describe_sizes
 
-_PERCENTILES = ("p50", "p90", "p99")
 _NUMBERS = ("Latency p50", "p90", "p99", "GPU p50", "GPU p90", "GPU p99", "Samples/s", "Speed-up", "CPU", "Noise")
 
 
@@ -55,7 +55,7 @@ def _charts(variants: list[Json]) -> list[Chart]:
     latency, throughput = {}, {}
     for shape, timings in shown.items():
         slowest = max(timing.row["latency_ms"]["p99"] for timing in timings)
-        latency[shape] = _bars(timings, lambda row: [row["latency_ms"][name] for name in _PERCENTILES], slowest)
+        latency[shape] = _bars(timings, lambda row: [row["latency_ms"][name] for name in PERCENTILES], slowest)
         throughput[shape] = _bars(timings, lambda row: [row["samples_per_second"]], highest)
     return [
         Chart("Latency, ms", f"Solid to p50, paler to p90 and p99. A scale for each shape.{rest}", latency),
@@ -83,7 +83,7 @@ def _histograms(variants: list[Json]) -> list[Histograms]:
 
 def _row(timing: _Timing) -> Row:
     row, is_engine = timing.row, timing.style == "engine"
-    figures = [row[kind][name] for kind in ("latency_ms", "gpu_ms") for name in _PERCENTILES]
+    figures = [row[kind][name] for kind in ("latency_ms", "gpu_ms") for name in PERCENTILES]
     texts = [timing.who, *map(view.figure, [*figures, row["samples_per_second"]]), describe_speedup([row]) or ""]
     texts += (
         [f"{row['cpu_cores']:.0%}", f"±{row['latency_ms']['noise'] / 2 / row['latency_ms']['p50']:.1%}"]

@@ -60,8 +60,13 @@ def all_names_in(folder: str | Path) -> list[str]:
 
 
 def digest_of_listing(folder: str | Path, names_in: Callable[[str | Path], list[str]] = users_names_in) -> str | None:
+    def described(name: str) -> Any:
+        """A link's target may come and go while the folder stays as it is."""
+        path = os.path.join(folder, name)
+        return [name, "leads nowhere"] if os.path.islink(path) and not os.path.exists(path) else name
+
     try:
-        return digest_of_json(names_in(folder))
+        return digest_of_json(list(map(described, names_in(folder))))
     except OSError:
         return None
 

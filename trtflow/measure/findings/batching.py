@@ -6,6 +6,8 @@ from trtflow.units import format_figure, format_ms
 
 _OFF_THE_GPU_SHARE, _OFF_THE_GPU_MS = 0.3, 0.1
 _GAIN_FROM_STREAMS, _GAIN_FROM_WORKSPACE = 0.15, 0.05
+_NEAR_THE_BEST = 0.95
+_AND_LARGER_SIZES = "Drop larger sizes from `benchmark.shapes` and `runtime.split`."
 
 
 def _rate(row: Json) -> str:
@@ -24,7 +26,7 @@ def best_within_budget(benchmark: Json) -> Finding | None:
     kept = [f"{key} {format_ms(best['latency_ms'][key])} of {most:g} ms" for key, most in scaling["budget_ms"].items()]
     advice = f"Serve batches of {batch}."
     if not all(point["within_budget"] for point in scaling["points"]):
-        advice += f" Make that the `max` of `{name}` in `build.profiles`, and the largest of `benchmark.shapes`."
+        advice += f" Make that the `max` of `{name}` in `build.profiles`. {_AND_LARGER_SIZES}"
     text = f"The best batch within the latency budget is {batch}."
     return Finding(text, f"It gives {_rate(best)}, with {' and '.join(kept)}.", advice)
 
@@ -34,12 +36,15 @@ def saturation(benchmark: Json) -> Finding | None:
     if not (batch := scaling["saturates_at"]):
         return None
     knee, last = _point(scaling, batch), scaling["points"][-1]
+    if not knee["within_budget"]:
+        return None
     slower = last["latency_ms"]["p50"] / knee["latency_ms"]["p50"]
     return Finding(
         f"Throughput saturates at batch {batch}: beyond it, a batch only takes longer.",
         f"Batch {batch} gives {_rate(knee)}. "
         f"Batch {last['batch']} gives {_rate(last)}, and takes {slower:.1f} times as long.",
-        f"Make {batch} the `opt` and `max` of `{scaling['dimension']}` in `build.profiles`, which also saves memory.",
+        f"Make {batch} the `opt` and `max` of `{scaling['dimension']}` in `build.profiles`, which also saves memory. "
+        + _AND_LARGER_SIZES,
     )
 
 
@@ -48,6 +53,9 @@ def room_for_larger_batches(benchmark: Json) -> Finding | None:
     if scaling["saturates_at"] or len(points := scaling["points"]) < 2 or not points[-1]["within_budget"]:
         return None
     before, last = points[-2:]
+    doubt = sum(point["latency_ms"]["noise"] / point["latency_ms"]["p50"] for point in (before, last))
+    if last["samples_per_second"] <= before["samples_per_second"] * (1 + doubt):
+        return None
     return Finding(
         f"Throughput is still rising at batch {last['batch']}, the largest that was timed.",
         f"It goes from {_rate(before)} at batch {before['batch']} to {_rate(last)}.",
@@ -81,15 +89,18 @@ def time_off_the_gpu(benchmark: Json) -> Finding | None:
     return Finding(
         f"{1 - gpu / latency:.0%} of a call {at(row)} goes to moving data and waiting, not to kernels.",
         evidence,
-        "Narrow the types with `build.io_types`, drop unused `outputs`, or fill `engine.pinned_inputs`.",
+        "Narrow the types with `build.io_types`, drop unused `outputs`, try `runtime.split`, "
+        "or fill `engine.pinned_inputs`.",
     )
 
 
 def gains_from_streams(rows: list[Json]) -> list[tuple[float, Json, Json]]:
-    """For each shape: the gain of the best number of streams, that row, and the row of one stream."""
+    """For each shape: the gain of the fewest streams that come near the best, that row, and the row of one stream."""
     gains = []
     for alone in (row for row in rows if row["streams"] == 1):
-        best = max((row for row in rows if row["sizes"] == alone["sizes"]), key=lambda row: row["samples_per_second"])
+        rivals = [row for row in rows if row["sizes"] == alone["sizes"]]
+        enough = _NEAR_THE_BEST * max(row["samples_per_second"] for row in rivals)
+        best = min((row for row in rivals if row["samples_per_second"] >= enough), key=lambda row: row["streams"])
         gains.append((best["samples_per_second"] / alone["samples_per_second"] - 1, best, alone))
     return gains
 
@@ -100,10 +111,12 @@ def more_streams(benchmark: Json) -> Finding | None:
     gain, best, alone = max(gains_from_streams(probed["rows"]), key=lambda entry: entry[0])
     if gain < _GAIN_FROM_STREAMS:
         return None
+    # `map` overlaps two calls unasked.
+    setting = f", with `runtime.streams: {best['streams']}`" if best["streams"] > 2 else ""
     return Finding(
-        f"{best['streams']} streams raise throughput by {gain:.0%} {at(best)}.",
+        f"{best['streams']} calls at once raise throughput by {gain:.0%} {at(best)}.",
         f"They give {_rate(best)}, and one call at a time gives {_rate(alone)}.",
-        f"Open it as `Engine(plan, streams={best['streams']})` and use `engine.map`. Each has its own activations.",
+        f"Feed it through `engine.map`{setting}. Each call that is under way has its own activations.",
     )
 
 

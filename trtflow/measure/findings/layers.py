@@ -24,7 +24,8 @@ def one_slow_layer(benchmark: Json) -> Finding | None:
         f"One of {len(layers):,} layers takes {slowest['ms'] / total:.0%} of the time: `{origin_of(slowest)}`.",
         f"It takes {format_ms(slowest['ms'])} of {format_ms(total)} {at(benchmark['probes']['layers'])}, "
         f"in {slowest['precision'] or 'an unknown precision'}.",
-        "Look at that module first. If it was kept in a higher precision, try naming it in `build.never_keep`.",
+        "Run `trtflow tune`, which tries other ways to compute it."
+        + " If it was kept in FP32, try naming it in `build.never_keep`." * (slowest["precision"] == "float32"),
     )
 
 

@@ -80,12 +80,13 @@ def probe(subject: Subject) -> Json:
     give_back_freed_memory(context)
     steps["closed"] = gauge.read()
     context.release()
-    total = steps["run"]["gpu"]
+    total, resident, peak = steps["run"]["gpu"], steps["run"]["host"], _host_bytes("VmHWM")
+    # The kernel updates the peak only now and then.
+    peak = max(peak, resident) if peak and resident else peak
     return {
         "total": total,
         "counted_for": None if total is None else "the whole GPU" if gauge.pid is None else "this process",
         "parts": split(steps, footprint),
-        "activations_by_profile": footprint["activations_by_profile"],
-        "host": {"resident": steps["run"]["host"], "peak": _host_bytes("VmHWM"), "pinned": footprint["pinned"]},
+        "host": {"resident": steps["run"]["host"], "peak": peak, "pinned": footprint["pinned"]},
         "steps": steps,
     }

@@ -21,7 +21,9 @@ def _status(path: str) -> Json:
 
 def _names(path: str) -> str:
     with os.scandir(path) as entries:
-        return digest_of_json(sorted((entry.name, entry.is_dir(), entry.is_symlink()) for entry in entries))
+        return digest_of_json(
+            sorted((entry.name, entry.is_dir(), entry.is_file(), entry.is_symlink()) for entry in entries)
+        )
 
 
 _LOOKS: dict[str, Callable[[str], Json]] = {
