@@ -15,7 +15,7 @@ ROOT = Path(__file__).parents[1]
 
 def test_the_public_namespace():
     errors = {"TrtflowError", "RecipeError", "MachineError", "StageError", "EngineError", "InputError"}
-    functions = {"apply", "bench", "plan", "lock", "verify", "diff", "load_recipe"}
+    functions = {"apply", "bench", "plan", "lock", "tune", "verify", "diff", "load_recipe"}
     assert set(trtflow.__all__) == {*functions, "Engine", "Recipe", "Result", "__version__", *errors}
     assert all(hasattr(trtflow, name) for name in trtflow.__all__)
 
