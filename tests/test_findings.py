@@ -99,6 +99,7 @@ def test_what_bounds_each_batch():
         return [point["bound"] for point in scaling_of(rows, "batch", NO_BUDGET)["points"]]
 
     assert bounds(*SWEEP[ROWS]) == ["launches", "compute", "compute", "compute"]
+    assert bounds(row(1, 0.5, 0.55), row(16, 2.2, 2.3), row(32, 2.6, 2.7)) == ["launches", "compute", "compute"]
     assert bounds(row(1, 1, 3) | {"pinned_latency_ms": steady(1.1)}) == ["transfers"]
     assert bounds(row(1, 0.21, 0.25) | {"cuda_graph": False}) == ["launches"]
     assert bounds(row(1, 0.21, 0.25)) == ["compute"]

@@ -53,7 +53,8 @@ def scaling_of(rows: Sequence[Json], dimension: str | None, budget: Mapping[str,
     limits = {name: seconds * 1e3 for name in PERCENTILES if (seconds := budget[name]) is not None}
     points = []
     for batch, row in zip(batches, rows, strict=True):
-        split = _split(row, None if per_sample is None else per_sample * batch)
+        # The launches of a larger batch cannot cost more than the whole of the smallest.
+        split = _split(row, None if per_sample is None else max(per_sample * batch, row["gpu_ms"]["p50"] - times[0]))
         points.append(
             {key: row[key] for key in ("sizes", "latency_ms", "gpu_ms", "samples_per_second")}
             | {"batch": batch, "split_ms": split, "bound": split and max(split, key=split.__getitem__)}
