@@ -2,7 +2,7 @@
 
     python benchmarks/engines.py WORK [MODEL ...] [--prepare]
 
-The tuned recipes are in benchmarks/tuned/, each written by `trtflow tune` on the recipe that it extends. By hand is
+A model needs its tuned recipe in benchmarks/tuned/; where there is none, run `trtflow tune` there first. By hand is
 torch.onnx.export, ModelOpt AutoCast, one profile of batch 1/8/32 and Polygraphy's runner. Both have FP32 inputs and
 outputs and the same weights, and must pass the same gate. It needs PyTorch with CUDA, and nvidia-modelopt.
 `--prepare` only exports and converts the by-hand graphs, which takes no GPU.

@@ -7,7 +7,3 @@ build:
     - batch: 1
     - batch: 8
     - batch: 32
-    - batch: 4
-    - batch: 16
-runtime:
-  split: [8, 32]
