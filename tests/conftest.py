@@ -8,6 +8,8 @@ from tests.project import Project
 
 # For the tests that use ONNX Runtime themselves.
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# Each core has a test of its own, and the idle threads of these libraries spin in every process.
+os.environ.update(OPENBLAS_NUM_THREADS="1", OMP_NUM_THREADS="1")
 # A suite that was started in the background would pass on its deafness to Ctrl-C.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 

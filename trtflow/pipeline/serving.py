@@ -5,6 +5,7 @@ It needs only the standard library and what its stages import, so that it can ru
 
 import contextlib
 import faulthandler
+import gc
 import json
 import os
 import queue
@@ -99,6 +100,8 @@ def _end_with_the_command(lifeline: int) -> None:
 
 def serve(lifeline: int) -> None:
     _end_with_the_command(lifeline)
+    # At the default of 700 objects, the collector takes up much of importing a framework.
+    gc.set_threshold(50_000, 2, 2)
     requests, replies = os.fdopen(os.dup(0), "rb"), os.fdopen(os.dup(1), "w")
     os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
     os.dup2(2, 1)
