@@ -1,15 +1,15 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test test-all lint
 
 demo: .venv/demo
 	$(BIN)/trtflow apply recipes/resnet-50.yaml --allow-unverified
 
 # The tests start thousands of processes, which under PYTHONDONTWRITEBYTECODE would each compile the source.
-test: .venv/dev
+test test-all: .venv/dev
 	$(BIN)/python -m compileall -q trtflow
-	$(BIN)/pytest -n auto
+	$(BIN)/pytest -n auto $(if $(filter test,$@),-m 'not slow')
 
 lint: .venv/dev
 	$(BIN)/ruff check

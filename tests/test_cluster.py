@@ -135,6 +135,7 @@ def test_the_users_code_and_files_get_there_and_stay_in_the_key(project, ray, mi
     assert reference(*ray).reason("reference") == "gain.py changed"
 
 
+@pytest.mark.slow
 def test_what_would_differ_from_a_local_run_is_refused(project, ray):
     project.write("samples.py", "import os\ndef make():\n    yield {'x': [[float(os.getenv('LEVEL', 0))] * 32]}")
     project.env["LEVEL"] = "2"
@@ -150,12 +151,14 @@ def test_what_would_differ_from_a_local_run_is_refused(project, ray):
     project.apply(*until).expect(2, "/.mylib/gain by its absolute path, and the node has nothing there")
 
 
+@pytest.mark.slow
 def test_a_machine_outside_the_cluster_gets_the_users_own_traceback(project, ray, mixed):
     project.write("samples.py", "def make():\n    yield 1 / 0")
     run = project.apply("--until", "reference", "--set", "data=samples.py:make", "--ray", mixed.client_address)
     assert run.expect(2, f'File "{project / "samples.py"}", line 2', "ZeroDivisionError").stages("ran") == {"export"}
 
 
+@pytest.mark.slow
 def test_several_recipes_run_side_by_side_and_ctrl_c_ends_them(project, ray):
     project.write("wrong.yaml", "model: {path: nowhere.onnx}")
     run = project.run("apply", "recipe.yaml", "wrong.yaml", "--json", "--until", "export", *ray)
@@ -186,6 +189,7 @@ def error(actual, expected):
 """
 
 
+@pytest.mark.slow
 def test_variants_match_a_local_run_though_a_node_is_killed(project):
     graphs.add_classifier(project)
     np.savez(project / "samples.npz", x=graphs.normal(64, 32))

@@ -246,6 +246,7 @@ class Three(torch.nn.Module):
 """
 
 
+@pytest.mark.slow
 def test_exported_and_fused_attention_reach_an_engine(project):
     pytest.importorskip("transformers")
     project.write("net.py", TRANSFORMERS)

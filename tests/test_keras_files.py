@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 import onnxruntime
+import pytest
 
 EXAMPLE = Path(__file__).parents[1] / "examples" / "keras-h5"
 
@@ -102,6 +103,7 @@ def test_a_keras_archive_under_any_name_with_recurrent_layers_a_custom_one_and_m
     assert not project.publish().expect(0).stages("ran")
 
 
+@pytest.mark.slow
 def test_a_masked_keras_2_factory_builds_and_exports_the_same_bytes_in_every_process(project):
     project.write("net.py", NET)
     project.recipe("        model: {factory: net.py:build, args: {library: tf_keras, masked: true}}" + SHAPES)
@@ -114,6 +116,7 @@ def test_a_masked_keras_2_factory_builds_and_exports_the_same_bytes_in_every_pro
     assert "Loop" in {node.op_type for node in onnx.load_from_string(graph).graph.node}
 
 
+@pytest.mark.slow
 def test_a_saved_model_builds_and_new_variables_are_noticed(project):
     project.write("net.py", NET)
     python(
@@ -140,6 +143,7 @@ def test_a_saved_model_builds_and_new_variables_are_noticed(project):
     np.testing.assert_allclose(published(project, **inputs)["scores"], before["scores"] + 5, atol=1e-5)
 
 
+@pytest.mark.slow
 def test_an_h5_file_that_the_factory_itself_reads_is_a_dependency(project):
     import h5py
 

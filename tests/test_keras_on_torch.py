@@ -26,6 +26,7 @@ def project(project):
     return project
 
 
+@pytest.mark.slow
 def test_recurrent_layers_build_at_a_fixed_length_with_an_open_batch(project):
     project.recipe("""
         model: {factory: net.py:build}
@@ -48,6 +49,7 @@ def test_a_length_that_unrolling_would_fix_is_refused(project):
     project.check().expect(2, "unrolls recurrent layers", "Give `steps` one size")
 
 
+@pytest.mark.slow
 def test_a_keras_2_file_that_keras_3_cannot_read_asks_for_tf_keras(project):
     shutil.copytree(EXAMPLE, project.folder, dirs_exist_ok=True, ignore=shutil.ignore_patterns("out"))
     on_torch = project.env.pop("KERAS_BACKEND")

@@ -55,6 +55,7 @@ def project(project):
     return project
 
 
+@pytest.mark.slow
 def test_a_tensorflow_environment_gives_an_engine_and_its_versions_count(project):
     site = environment(project, *ALWAYS_NEEDED, "tensorflow", "tf2onnx")
     project.publish().expect(0)

@@ -111,6 +111,7 @@ def test_when_both_exporters_fail_each_gives_its_reason(project):
     ],
     ids=["pickled", "torchscript", "exported"],
 )  # fmt: skip
+@pytest.mark.slow
 def test_a_whole_saved_model_goes_from_init_to_a_checked_graph(project, saving, trust):
     project.write(
         "net.py",
@@ -137,6 +138,7 @@ def test_a_whole_saved_model_goes_from_init_to_a_checked_graph(project, saving, 
     assert [tensor["name"] for tensor in signature["outputs"]] == ["scaled", "plain"]
 
 
+@pytest.mark.slow
 def test_a_transformers_folder_with_a_dynamic_sequence(project):
     python(
         project,
