@@ -1,7 +1,8 @@
-"""Sizes, durations and times, as people type and read them."""
+"""Sizes, durations, times and tables, as people type and read them."""
 
 import re
 import time
+from collections.abc import Sequence
 
 _QUANTITY = re.compile(r"\s*(\d+\.?\d*(?:e[-+]?\d{1,2})?|\.\d+)\s*([a-zµμ]*)\s*", re.IGNORECASE)
 
@@ -57,3 +58,8 @@ def format_bytes(count: float) -> str:
 
 def now() -> str:
     return time.strftime("%Y-%m-%dT%H:%M:%SZ", time.gmtime())
+
+
+def in_columns(rows: Sequence[Sequence[str]]) -> list[str]:
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]

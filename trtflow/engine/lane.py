@@ -37,7 +37,7 @@ class Lane:
     """Its methods expect `lock` to be held, and the GPU's context to be current."""
 
     def __init__(self, plan: Plan, context: cuda.Context, max_graphs: int) -> None:
-        self._plan, self._context = plan, context
+        self._context = context
         self.lock, self.stream = threading.Lock(), cuda.Stream()
         self.slots = Slots(plan, self.stream, max_graphs)
         self._staging, self._results = Block(), Block()

@@ -39,7 +39,6 @@ class Borrowed:
 
     plan: Plan
     context: Any
-    profile: int
     stream: cuda.Stream
     upload: Callable[[], object]
     enqueue: Callable[[], None]
@@ -229,7 +228,7 @@ class Engine:
                 lane.stream.wait()
                 try:
                     upload, download = partial(lane.upload_staged, slot), partial(lane.download, slot)
-                    yield Borrowed(slot.plan, slot.context, slot.profile, lane.stream, upload, slot.enqueue, download)
+                    yield Borrowed(slot.plan, slot.context, lane.stream, upload, slot.enqueue, download)
                 finally:
                     lane.stream.drain()
 

@@ -6,6 +6,7 @@ from collections.abc import Iterator
 
 from trtflow.lockfile.comparing import Change, Difference
 from trtflow.report.escaping import as_markdown
+from trtflow.units import in_columns
 
 _WIDEST_CELL = 44
 _NOTHING = "No differences."
@@ -23,8 +24,7 @@ def as_text(difference: Difference) -> str:
             cells = [textwrap.wrap(cell, _WIDEST_CELL) for cell in (change.name, change.a, change.b)]
             note = [f"FAILED {change.note}" if change.fails else change.note]
             rows += [(f"  {name}", *rest) for name, *rest in itertools.zip_longest(*cells, note, fillvalue="")]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows] if difference.changes else [_NOTHING]
+    lines = in_columns(rows) if difference.changes else [_NOTHING]
     return "\n".join([*lines, *(f"FAILED {reason}" for reason in difference.unjudged)])
 
 

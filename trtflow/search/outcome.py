@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from trtflow.errors import RecipeError
 from trtflow.pipeline.result import FORMAT, Variant
 from trtflow.signature import Json, describe_sizes
-from trtflow.units import format_bytes
+from trtflow.units import format_bytes, in_columns
 
 if TYPE_CHECKING:
     from trtflow.search.searching import Step
@@ -67,16 +67,11 @@ class Tuned:
         return [
             f"Tuned for {self.objective} on the {self.gpu}. Plan and buffers: {memory}.{error}",
             "",
-            *_table([["shape", *figures.values()], *speed]),
+            *in_columns([["shape", *figures.values()], *speed]),
             "",
             "Each option over the best before it; below 1 is a gain.",
-            *_table([["option", "GPU time", "a call", "memory", "outcome"], *tried]),
+            *in_columns([["option", "GPU time", "a call", "memory", "outcome"], *tried]),
         ]
-
-
-def _table(rows: list[list[str]]) -> list[str]:
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    return ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
 
 
 def write_recipe(tuned: Tuned, file: Path, original: Path) -> Path:
