@@ -138,10 +138,7 @@ class Engine:
             if self._split and profile is None and not out and (halves := self._halves(inputs)):
                 first, second = (self._in_order(call, None) for call in self._run_halves(lane, halves))
                 return {name: np.concatenate([first[name], second[name]]) for name in first}
-            request = self._bound(lane, inputs, profile, out)
-            with self._cuda:
-                call = lane.start(request, self._wait)
-                lane.finish(self._wait)
+            call = self._run_whole(lane, self._bound(lane, inputs, profile, out))
         finally:
             self._last_call = time.monotonic()
             lane.lock.release()
@@ -273,12 +270,14 @@ class Engine:
                 partner.finish(self._wait)
         return started
 
-    def _warm(self, lane: Lane, inputs: Arrays, profile: int | None) -> Call:
-        request = self._bound(lane, inputs, profile)
+    def _run_whole(self, lane: Lane, request: Request, calls: int = 1) -> Call:
         with self._cuda:
-            call = lane.start(request, self._wait, calls=CALLS_UNTIL_HOT)
+            call = lane.start(request, self._wait, calls=calls)
             lane.finish(self._wait)
         return call
+
+    def _warm(self, lane: Lane, inputs: Arrays, profile: int | None) -> Call:
+        return self._run_whole(lane, self._bound(lane, inputs, profile), CALLS_UNTIL_HOT)
 
     def _finished(self, lane: Lane, call: Call) -> dict[str, Any]:
         with lane.lock, self._entered():

@@ -78,10 +78,6 @@ def _raise_opset(model: ir.Model, kinds: Collection[str]) -> str | None:
     return convert_opset(model, needed, way_out) if model.opset_imports[""] < needed else None
 
 
-def _counting(change: Callable[[ir.Model], int], done: str, model: ir.Model) -> str:
-    return f"{change(model)} {done}"
-
-
 def _tidy(model: ir.Model) -> None:
     common.OutputFixPass()(model)
     common.RemoveUnusedOpsetsPass()(model)
@@ -99,12 +95,14 @@ class Cleaner:
         self._model, self._progress = model, progress
         self._changes: dict[str, Counter[str]] = {}
         self._notes: dict[str, str] = {}
+        self._places: dict[str, int] = {}
 
     @property
     def record(self) -> list[dict[str, Any]]:
         """For each pass that changed something, the operators that it removed and added in all."""
         return [
             {"pass": name, "removed": dict(-change), "added": dict(+change), "note": self._notes.get(name)}
+            | ({"places": self._places[name]} if name in self._places else {})
             for name, change in self._changes.items()
             if any(change.values()) or name in self._notes
         ]
@@ -191,10 +189,14 @@ class Cleaner:
     ) -> None:
         self._run("infer shapes", infer_shapes)
         for name, change in passes.items():
-            self._run(name, functools.partial(_counting, change, done), sweep=True)
+            self._run(name, functools.partial(self._counting, name, change, done), sweep=True)
         self._run("name nodes", name_uniquely)
         self._run("infer shapes", infer_shapes)
         self._settle(profiles)
+
+    def _counting(self, name: str, change: Callable[[ir.Model], int], done: str, model: ir.Model) -> str:
+        self._places[name] = change(model)
+        return f"{self._places[name]} {done}"
 
     def _settle(self, profiles: Sequence[Profile]) -> None:
         rewrites: dict[str, Callable[[ir.Model], None]] = {

@@ -1,7 +1,9 @@
 """One way of timing, for engines and frameworks alike."""
 
+import itertools
 import time
-from collections.abc import Callable, Sequence
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -24,6 +26,11 @@ def time_on_host(call: Callable[[], object], runs: int) -> list[float]:
         call()
         timings.append(time.perf_counter() - start)
     return timings
+
+
+def time_burst(run_all: Callable[[Iterable[Any]], Iterable[object]], inputs: object, calls: int) -> list[float]:
+    """One figure for each call of a whole burst, since calls that overlap have no times of their own."""
+    return [time_on_host(lambda: deque(run_all(itertools.repeat(inputs, calls)), 0), 1)[0] / calls]
 
 
 def repeat(measure: Measure, seconds: float, least: int = _LEAST_RUNS) -> list[float]:

@@ -65,7 +65,7 @@ class Tuned:
         memory = " -> ".join(map(format_bytes, self.race["memory"]))
         error = "" if self.worst_error is None else f" Worst error {self.worst_error:.1e}."
         return [
-            f"Tuned for {self.objective} on the {self.gpu}. Plan and buffers: {memory}.{error}",
+            f"Tuned for {self.objective} on the {self.gpu}. Weights and buffers: {memory}.{error}",
             "",
             *in_columns([["shape", *figures.values()], *speed]),
             "",

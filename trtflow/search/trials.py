@@ -93,7 +93,7 @@ class Trials:
         """None if the cleanup pass `only_with` finds nothing to change."""
         with self._opened(changes | _UNTIMED) as (session, executor):
             passes = self._run(session, executor, "cleanup")[0].cleanup["passes"]
-            if any(each["pass"] == only_with and each["note"].startswith("0 ") for each in passes):
+            if any(each["pass"] == only_with and each.get("places") == 0 for each in passes):
                 return None
             trial = self._run(session, executor, "benchmark" if is_validated else "build")[0]
             return self._compiled(trial, executor, shapes)

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-from collections import deque
 from collections.abc import Sequence
 from functools import partial
-from itertools import repeat
 from typing import TYPE_CHECKING
 
 from trtflow.signature import Json, Signature, Sizes, describe_sizes
@@ -41,14 +39,15 @@ def _inputs(example: Arrays, signature: Signature, sizes: Sizes) -> Arrays:
 
 
 def _pipelined(engine: Engine, inputs: Arrays, runs: int) -> list[float]:
-    from trtflow.measure.timing import time_on_host
+    from trtflow.measure.timing import time_burst
 
-    count = max(runs, _BATCHES_PER_MAP)
-    return [time_on_host(lambda: deque(engine.map(repeat(inputs, count)), 0), 1)[0] / count]
+    return time_burst(engine.map, inputs, max(runs, _BATCHES_PER_MAP))
 
 
 def run(job: Job) -> Outcome:
     from trtflow.accuracy.cases import load_arrays
+    from trtflow.measure.footprint import footprint_of
+    from trtflow.measure.memory_parts import OWN_PARTS
     from trtflow.measure.racing import race
     from trtflow.measure.timing import time_on_host
 
@@ -68,8 +67,7 @@ def run(job: Job) -> Outcome:
             for engine, inputs in pairs:
                 engine.warm_up(inputs)
         # Before `map` sets up a second lane.
-        used = [engine.footprint() for engine in engines]
-        memory = [facts["bytes"] + each["activations"] + each["io"] for facts, each in zip(built, used, strict=True)]
+        memory = [sum(used[part] for part in OWN_PARTS) for used in map(footprint_of, engines, plans)]
         for sizes, pairs in fed if seconds else ():
             rows.append(
                 {

@@ -1,13 +1,11 @@
 """Throughput with several calls on the GPU at once."""
 
-import itertools
-import time
 from functools import partial
 
 from trtflow.engine.plan import Arrays
 from trtflow.engine.runtime import Engine
 from trtflow.measure.subject import Subject
-from trtflow.measure.timing import distribution, repeat, warm_up
+from trtflow.measure.timing import distribution, repeat, time_burst, warm_up
 from trtflow.signature import Json
 
 _STREAMS = (1, 2, 4)
@@ -15,12 +13,8 @@ _FEWEST_BURSTS = 5
 
 
 def _time_per_call(engine: Engine, inputs: Arrays, streams: int, runs: int) -> list[float]:
-    """One figure for a whole burst, since calls that overlap have no times of their own."""
-    batches, start = itertools.repeat(inputs, streams * runs), time.perf_counter()
     # `Engine.map` overlaps two calls even on one stream.
-    for _ in engine.map(batches) if streams > 1 else map(engine.run, batches):
-        pass
-    return [(time.perf_counter() - start) / (streams * runs)]
+    return time_burst(engine.map if streams > 1 else partial(map, engine.run), inputs, streams * runs)
 
 
 def probe(subject: Subject) -> Json:
