@@ -41,10 +41,11 @@ def test_patches_become_a_product_where_they_tile_the_image(size, pad, has_bias,
     assert convolution(3, size, (4, 4), 4, [pad] * 4, has_bias, "patches")["Conv"] == left
 
 
-def encoder(biases="qkvo", fill=None, keys="x", end="y = Identity(out)", outputs="float[] y"):
+def encoder(biases="nqkvo", fill=None, keys="x", end="y = Identity(out)", outputs="float[] y"):
     """One layer with two heads. With `keys="memory"` it attends to another sequence."""
     steps, weights = [], {"gain": graphs.normal(WIDTH, seed=9), "root": np.float32(4), "zero": np.float32(0)}
-    steps += ["normed = LayerNormalization(x, gain)"]
+    steps += [f"normed = LayerNormalization(x, gain{', offset' * ('n' in biases)})"]
+    weights["offset"] = graphs.normal(WIDTH, seed=10)
 
     def linear(name, source):
         weights[f"w{name}"] = graphs.normal(WIDTH, WIDTH, seed=ord(name)) / 6
@@ -78,7 +79,7 @@ def feeds(keys="x"):
 
 @quick
 @given(
-    st.sets(st.sampled_from("qkvo")), st.sampled_from([None, -1e4, -3e38]), st.sampled_from(["x", "memory"]), st.data()
+    st.sets(st.sampled_from("nqkvo")), st.sampled_from([None, -1e4, -3e38]), st.sampled_from(["x", "memory"]), st.data()
 )
 def test_sequence_first_gives_the_same(biases, fill, keys, data):
     seen = data.draw(st.sampled_from(["", "v", "k", "joined", "po", "normed"]))
@@ -86,6 +87,51 @@ def test_sequence_first_gives_the_same(biases, fill, keys, data):
     model = cleaned(proto, *feeds(keys), tolerance=2e-5, rewrite=["sequence_first"])
     assert not operators(model)["Attention"]
     assert next(node for node in model.graph if node.op_type == "Gelu").outputs[0].shape[0].value == "length"
+
+
+def test_queries_keys_and_values_are_bare_products_of_one_tensor():
+    model = cleaned(encoder(), *feeds(), tolerance=2e-5, rewrite=["sequence_first"])
+    (normalizing,) = (node for node in model.graph if node.op_type == "LayerNormalization")
+    products = normalizing.outputs[0].consumers()
+    assert [[after.op_type for after in node.successors()] for node in products] == [["Reshape"]] * 3
+
+
+@quick
+@given(st.sampled_from([[], ["sequence_first"]]), st.sampled_from(["x", "memory"]), st.data())
+def test_padded_rows_give_the_same(others, keys, data):
+    seen = data.draw(st.sampled_from(["", "v", "joined", "po", "normed"]))
+    proto = encoder(fill=-1e4, keys=keys, outputs="float[] y" + f", float[] {seen}" * bool(seen))
+    model = cleaned(proto, *feeds(keys), tolerance=2e-5, rewrite=["padded_rows", *others])
+    assert operators(model)["Pad"] >= 2
+    assert len(next(node for node in model.graph if node.op_type == "Gelu").outputs[0].shape) == 2
+
+
+@pytest.mark.parametrize(("rewrite", "pads"), [("flat_rows", 0), ("padded_rows", 2)])
+def test_flat_rows_stop_at_rows_that_are_repeated_and_take_any_number(rewrite, pads):
+    text = f"""g (float[n, h, 5, {WIDTH}] x) => (float[] y) {{
+        wide = MatMul(x, up)  active = Gelu(wide)  narrow = MatMul(active, down)  ratio = Div(narrow, x)
+        placed = Add(ratio, places)
+        y = MatMul(placed, up)
+    }}"""
+    weights = {"up": graphs.normal(WIDTH, 8), "down": graphs.normal(8, WIDTH), "places": graphs.normal(1, 1, 5, WIDTH)}
+    sizes = [{"x": 9 + graphs.normal(n, h, 5, WIDTH)} for n, h in ((1, 2), (3, 20), (2, 0))]
+    model = cleaned(graphs.parse(text, **weights), *sizes, tolerance=1e-3, rewrite=[rewrite])
+    ranks = {node.op_type: len(node.outputs[0].shape) for node in model.graph}
+    assert (ranks["MatMul"], ranks["Div"], ranks["Add"], operators(model)["Pad"]) == (2, 2, 4, pads)
+
+
+@pytest.mark.parametrize("verdict", ["unverified", pytest.param("passed", marks=pytest.mark.gpu)])
+def test_a_rewritten_transformer_reaches_an_engine(project, verdict):
+    onnx.save(encoder(keys="memory"), project / "model.onnx")
+    project.recipe("""
+        model: {path: model.onnx}
+        cleanup: {rewrite: [sequence_first, tanh_gelu, padded_rows]}
+        build: {precision: fp16, profiles: {n: [1, 2, 40], length: [1, 5, 9], other: 7}}
+        benchmark: false
+    """)
+    result = project.publish().expect(0).result
+    assert result["verdict"] == verdict
+    assert all(each["places"] for each in result["cleanup"]["passes"] if each["pass"].startswith("rewrite"))
 
 
 def test_a_mask_that_may_hide_a_whole_row_is_left_to_the_attention_operator():

@@ -1,5 +1,7 @@
 """Nodes that work on each row of the last axis by itself, so that the other axes may be cut or reordered."""
 
+from collections.abc import Callable
+
 import onnx_ir as ir
 
 from trtflow.graph.nodes import operator_of
@@ -24,6 +26,24 @@ def places_of_rows(node: ir.Node) -> list[int]:
     if (operator in _ELEMENT_WISE or is_over_last_axis) and all(each in (0, 1, rank) for each in ranks):
         return [place for place, each in enumerate(ranks) if each == rank]
     return []
+
+
+def region_around(
+    seeds: list[ir.Value], graph: ir.Graph, places_in: Callable[[ir.Node], list[int]] = places_of_rows
+) -> dict[ir.Node, list[int]]:
+    """All such nodes that hang together with these values, and the places of their rows."""
+    region: dict[ir.Node, list[int]] = {}
+    seen = set(seeds := seeds.copy())
+    while seeds:
+        value = seeds.pop()
+        for node in (value.producer(), *value.consumers()):
+            if node and node not in region and node.graph is graph and (places := places_in(node)):
+                rows = [row for row in (node.outputs[0], *(node.inputs[place] for place in places)) if row]
+                if value in rows:
+                    region[node] = places
+                    seeds += [row for row in rows if row not in seen]
+                    seen.update(rows)
+    return region
 
 
 def is_same_size(one: int | ir.SymbolicDim, other: int | ir.SymbolicDim) -> bool:

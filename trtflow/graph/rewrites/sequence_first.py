@@ -1,20 +1,20 @@
 """Turns a transformer's rows from [batch, sequence, width] to [sequence, batch, width].
 
 TensorRT's attention kernel takes batch and heads as one axis. In this order they are neighbours, so that queries, keys,
-values and the result need no copying. A bias would cause a copy too: that of the keys changes no Softmax, and that
-of the values can join the next bias.
+values and the result need no copying. A bias or a factor on any of the three would have all three copied.
 """
 
 import math
 import operator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx_ir as ir
 
 from trtflow.graph import files
 from trtflow.graph.nodes import bypass, operator_of
-from trtflow.graph.rows import is_same_size, places_of_rows, rank_of
+from trtflow.graph.rewrites.projections import Projections
+from trtflow.graph.rows import is_same_size, region_around
 from trtflow.graph.writing import Writer
 
 _FLIP, _HEADS_FIRST = [1, 0, 2], [0, 2, 1, 3]
@@ -31,6 +31,7 @@ class _Attention:
     value: ir.Value
     joining: ir.Node
     """The Reshape that joins the heads again."""
+    scale: float
 
 
 def _bounds(mask: ir.Value | None, depth: int = _DEEPEST_MASK) -> list[float]:
@@ -99,39 +100,15 @@ def _match(node: ir.Node) -> _Attention | None:
     heads = {(each.shape[1], each.shape[3]) for each in node.inputs[:3] if each and each.shape}
     is_plain = len(heads) == 1 and query.dtype == ir.DataType.FLOAT
     is_joined = _only_splits_heads(joining.outputs[0], joining.inputs[0])
-    return _Attention(node, query, key, value, joining) if is_plain and is_joined else None
+    scale = node.attributes["scale"].as_float()
+    return _Attention(node, query, key, value, joining, scale) if is_plain and is_joined else None
 
 
-def _bias(node: ir.Node | None) -> tuple[int, ir.TensorProtocol] | None:
-    """Where an Add has a constant for each feature, and that constant."""
-    if node is None or operator_of(node) != "Add":
-        return None
-    for place, value in enumerate(node.inputs):
-        other = node.inputs[1 - place]
-        tensor = value.const_value if value and rank_of(value) == 1 else None
-        if tensor is not None and other and other.shape and other.shape[-1] == tensor.size:
-            return place, tensor
-    return None
-
-
-def _without_bias(rows: ir.Value) -> ir.Value:
-    adding = rows.producer()
-    return (adding.inputs[1 - bias[0]] if adding and (bias := _bias(adding)) else None) or rows
-
-
-def _hand_on_bias(found: _Attention) -> ir.Value:
-    """The values without their bias, if the projection behind can take it: each row of weights sums to 1."""
-    projecting = _only_reader(found.joining.outputs[0])
-    if not (projecting and operator_of(projecting) == "MatMul" and (bias := _bias(found.value.producer()))):
-        return found.value
-    matrix, adding = projecting.inputs[1], _only_reader(projecting.outputs[0])
-    if not (
-        matrix and matrix.const_value is not None and rank_of(matrix) == 2 and adding and (next_bias := _bias(adding))
-    ):
-        return found.value
-    joined = files.read(next_bias[1]) + files.read(bias[1]).astype(np.float64) @ files.read(matrix.const_value)
-    adding.replace_input_with(next_bias[0], Writer(adding).constant(ir.tensor(joined.astype(np.float32))))
-    return _without_bias(found.value)
+def _with_bare_products(found: _Attention, projections: Projections) -> _Attention:
+    if query := projections.bare(found.query, found.scale):
+        found = replace(found, query=query, scale=1)
+    key, value = (projections.bare(rows) or rows for rows in (found.key, found.value))
+    return replace(found, key=key, value=value)
 
 
 def _write_out(found: _Attention) -> None:
@@ -142,10 +119,8 @@ def _write_out(found: _Attention) -> None:
     def by_head(rows: ir.Value, order: list[int]) -> ir.Value:
         return write("Transpose", write("Reshape", rows, [0, -1, size]), perm=order)
 
-    query, key, value = (
-        write("Transpose", rows, perm=_FLIP) for rows in (found.query, _without_bias(found.key), _hand_on_bias(found))
-    )
-    query = write("Mul", query, write.constant(ir.tensor(np.float32(node.attributes.get_float("scale")))))
+    query, key, value = (write("Transpose", rows, perm=_FLIP) for rows in (found.query, found.key, found.value))
+    query = write("Mul", query, write.constant(ir.tensor(np.float32(found.scale))))
     scores = write("MatMul", by_head(query, _FLIP), by_head(key, [1, 2, 0]))
     if any(node.inputs[3:]):
         shape = write("Shape", scores)
@@ -159,35 +134,20 @@ def _write_out(found: _Attention) -> None:
     bypass(found.joining, write("Transpose", joined, perm=_FLIP))
 
 
-def _region(seeds: list[ir.Value], graph: ir.Graph) -> dict[ir.Node, list[int]]:
-    """All the nodes around these values that care for nothing but the last axis, with the places of their rows."""
-    region: dict[ir.Node, list[int]] = {}
-    while seeds:
-        value = seeds.pop()
-        for node in (value.producer(), *value.consumers()):
-            if node and node not in region and node.graph is graph and (places := places_of_rows(node)):
-                rows = [row for row in (node.outputs[0], *(node.inputs[place] for place in places)) if row]
-                if value in rows:
-                    region[node] = places
-                    seeds += rows
-    return region
-
-
 def _flip(node: ir.Node, places: list[int]) -> None:
     """Between two flipped nodes, the Transposes cancel."""
     write, old = Writer(node), node.outputs[0]
     for place in places:
         node.replace_input_with(place, write("Transpose", node.inputs[place], perm=_FLIP))
-    new = ir.val(old.name, old.dtype, old.shape)
-    old.name, old.shape = f"{old.name}/flipped", ir.Shape([old.shape[at] for at in _FLIP]) if old.shape else None
-    old.replace_all_uses_with(new, replace_graph_outputs=True)
-    node.append(ir.node("Transpose", [old], {"perm": _FLIP}, outputs=[new], name=f"{node.name}/back"))
+    new = write.take_over("flipped", ir.Shape([old.shape[at] for at in _FLIP]) if old.shape else None)
+    write("Transpose", old, perm=_FLIP, into=new)
 
 
 def put_sequence_first(model: ir.Model) -> int:
-    matches = list(filter(None, map(_match, model.graph)))
+    projections = Projections()
+    matches = [_with_bare_products(each, projections) for each in list(filter(None, map(_match, model.graph)))]
     seeds = [rows for each in matches for rows in (each.query, each.key, each.value, each.joining.outputs[0])]
-    region = _region(seeds, model.graph)
+    region = region_around(seeds, model.graph)
     for each in matches:
         _write_out(each)
     for node, places in region.items():
