@@ -277,3 +277,12 @@ def test_a_remembered_hash_is_never_stale(tmp_path_factory, edits):
             file.write_bytes(byte * 300_000)
         os.utime(file, (0, 0))
         assert memory.digest(file) == digest_of_file(file)
+
+
+@pytest.mark.slow
+def test_bytecode_that_python_keeps_in_a_folder_of_its_own_is_no_input(project, tmp_path):
+    graphs.add_classifier(project)
+    project.env |= {"PYTHONPYCACHEPREFIX": str(tmp_path / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+    project.apply("--until", "export").expect(0)
+    shutil.rmtree(tmp_path / "bytecode")
+    assert not project.apply("--until", "export").expect(0).stages("ran")

@@ -9,6 +9,7 @@ import sysconfig
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from importlib.machinery import SourceFileLoader
+from importlib.util import cache_from_source
 from pathlib import Path
 from types import CodeType, FrameType, ModuleType
 from typing import Any
@@ -23,6 +24,7 @@ _NATIVE_READERS = {"safetensors": "safe_open", "torch.jit": "load", "h5py.h5f": 
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _ZIPPED_LIBRARY = os.path.join(os.path.dirname(_STANDARD_LIBRARY), "python{}{}.zip".format(*sys.version_info))
+_BYTECODE = os.path.basename(cache_from_source("_.py"))[1:]
 _HUB_CLIENT = f"{os.sep}huggingface_hub{os.sep}"
 _KERAS_SETTINGS = keras_settings.places()
 _WATCHERS = (__file__, statuses.__file__, variables.__file__)
@@ -47,6 +49,11 @@ roots_from_recipe: set[str] = set()
 
 def _is_installed(path: str) -> bool:
     return f"{os.sep}site-packages" in path or f"{os.sep}dist-packages" in path
+
+
+def _is_bytecode_kept_apart(path: str) -> bool:
+    """Under PYTHONPYCACHEPREFIX, that of the standard library lies outside it."""
+    return bool(sys.pycache_prefix) and path.endswith(_BYTECODE)
 
 
 def is_users(path: str) -> bool:
@@ -86,7 +93,7 @@ def _note_read(path: object) -> None:
     absolute = files.absolute(os.fsdecode(path))
     if absolute in _written:
         _read_back.add(absolute)
-    elif is_users(absolute) and not os.path.isdir(absolute):
+    elif is_users(absolute) and not os.path.isdir(absolute) and not _is_bytecode_kept_apart(absolute):
         # Who is logged in to the hub changes no result, and a token's hash does not belong in a record.
         if not (absolute.endswith(("token", "tokens")) and _HUB_CLIENT in _caller()):
             sightings.depend_on(path)
