@@ -90,6 +90,16 @@ def unpin(address: int) -> None:
     driver.cuMemHostUnregister(address)
 
 
+def allocate_write_combined(size: int) -> int:
+    """0 where the system refuses."""
+    status, address = driver.cuMemHostAlloc(size, driver.CU_MEMHOSTALLOC_WRITECOMBINED)
+    return 0 if status else int(address)
+
+
+def free_write_combined(address: int) -> None:
+    driver.cuMemFreeHost(address)
+
+
 def is_pinned(address: int) -> bool:
     return not driver.cuMemHostGetFlags(address)[0]
 

@@ -1,5 +1,6 @@
 """Pinned host memory, and tensors laid out in it."""
 
+import ctypes
 import math
 import mmap
 import os
@@ -39,19 +40,26 @@ class Block:
         self.address = self.size = 0
         self._is_private, self._is_pinned, self._forks = is_private, False, 0
         self._lent: weakref.ref[Any] | None = None
+        self._pages: mmap.mmap | None = None
 
     def reserve(self, size: int) -> None:
         if size > self.size or not self.address or (self._is_private and self._forks != Block.forks):
             # Shapes that creep upwards would otherwise pin anew at every call.
             size = max(size, self.size * 3 // 2 if size > self.size else 0, 1)
             self.free()
-            self._pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY if self._is_private else mmap.ACCESS_WRITE)
-            self.bytes = np.frombuffer(self._pages, np.uint8)
+            self.bytes = self._allocate(size)
             self.address, self.size, self._forks = self.bytes.ctypes.data, size, Block.forks
-            self._is_pinned = cuda.pin(self.address, size)
+
+    def _allocate(self, size: int) -> NDArray[np.uint8]:
+        pages = mmap.mmap(-1, size, access=mmap.ACCESS_COPY if self._is_private else mmap.ACCESS_WRITE)
+        self._pages = pages
+        memory = np.frombuffer(pages, np.uint8)
+        self._is_pinned = cuda.pin(memory.ctypes.data, size)
+        return memory
 
     def lend(self) -> NDArray[np.uint8]:
         """NumPy makes this array the base of all its views, so the block is lent while any of them lives."""
+        assert self._pages
         memory = np.frombuffer(self._pages, np.uint8)
         self._lent = weakref.ref(memory)
         return memory
@@ -64,9 +72,27 @@ class Block:
         if self._is_pinned:
             cuda.unpin(self.address)
         if self.address:
-            del self._pages, self.bytes
-        self._is_pinned, self._lent = False, None
+            del self.bytes
+        self._is_pinned, self._lent, self._pages = False, None, None
         self.address = self.size = 0
+
+
+class WriteOnlyBlock(Block):
+    """Past the CPU's caches, which large copies to the GPU only wait for. Its views die with it."""
+
+    _own = 0
+
+    def _allocate(self, size: int) -> NDArray[np.uint8]:
+        self._own = cuda.allocate_write_combined(size)
+        if not self._own:
+            return super()._allocate(size)
+        return np.ctypeslib.as_array(ctypes.cast(self._own, ctypes.POINTER(ctypes.c_uint8)), [size])
+
+    def free(self) -> None:
+        super().free()
+        if self._own:
+            cuda.free_write_combined(self._own)
+        self._own = 0
 
 
 def _count_fork() -> None:

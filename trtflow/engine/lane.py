@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from trtflow.engine import cuda, uploading
 from trtflow.engine.device_arrays import DeviceArray
-from trtflow.engine.host_memory import Block, Layout
+from trtflow.engine.host_memory import Block, Layout, WriteOnlyBlock
 from trtflow.engine.plan import Arrays, Plan
 from trtflow.engine.requests import Request
 from trtflow.engine.slot import Slot
@@ -33,6 +33,11 @@ class Call:
     outputs: dict[str, Any] | None = None
 
 
+def _room_in(block: Block, layout: Layout) -> dict[str, NDArray[Any]]:
+    block.reserve(layout.size)
+    return layout.views(block.bytes)
+
+
 class Lane:
     """Its methods expect `lock` to be held, and the GPU's context to be current."""
 
@@ -40,7 +45,7 @@ class Lane:
         self._context = context
         self.lock, self.stream = threading.Lock(), cuda.Stream()
         self.slots = Slots(plan, self.stream, max_graphs)
-        self._staging, self._results = Block(), Block()
+        self._staging, self._large_staging, self._results = Block(), WriteOnlyBlock(), Block()
         self._lendable = [Block(is_private=True) for _ in range(_MOST_LENT)]
         self._under_way: Call | None = None
         self.last: Slot | None = None
@@ -80,22 +85,19 @@ class Lane:
                 stream.copy(device + offset, array.address, array.nbytes)
                 is_read_later = True
             elif array.nbytes < uploading.LARGE:
-                np.copyto(self._staged(layout)[name], array)
+                np.copyto(_room_in(self._staging, layout)[name], array)
                 stream.upload(device + offset, self._staging.address + offset, array.nbytes)
             elif uploading.goes_directly(array):
                 stream.upload(device + offset, array.ctypes.data, array.nbytes)
                 is_read_later = True
             else:
-                uploading.upload_in_pieces(array, self._staged(layout)[name], device + offset, stream, self._context)
+                staged = _room_in(self._large_staging, layout)[name]
+                uploading.upload_in_pieces(array, staged, device + offset, stream, self._context)
         return is_read_later
-
-    def _staged(self, layout: Layout) -> dict[str, NDArray[Any]]:
-        self._staging.reserve(layout.size)
-        return layout.views(self._staging.bytes)
 
     def stage(self, slot: Slot, arrays: Arrays) -> None:
         """Puts NumPy arrays where `upload_staged` takes them from."""
-        for name, view in self._staged(slot.inputs).items():
+        for name, view in _room_in(self._staging, slot.inputs).items():
             np.copyto(view, arrays[name])
 
     def upload_staged(self, slot: Slot) -> None:
@@ -132,7 +134,7 @@ class Lane:
 
     @property
     def blocks(self) -> list[Block]:
-        return [self._staging, self._results, *self._lendable]
+        return [self._staging, self._large_staging, self._results, *self._lendable]
 
     def close(self) -> None:
         self.stream.drain()

@@ -14,7 +14,7 @@ from trtflow.engine import cuda
 
 LARGE = 2**20
 """Below this, one copy to pinned memory is the quickest."""
-_WORTH_THREADS = 2**23
+_WORTH_THREADS = 2**22
 """Below this, waking them costs more than they save, and the driver's own staging is the quickest."""
 _PIECE = 2**21
 _MOST_THREADS = 4
