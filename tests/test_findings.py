@@ -45,6 +45,7 @@ CASES = [
         {"probes.workspace.unlimited.rows.0.gpu_ms.p50": 1.7},
         "1.70 ms",
     ),
+    ("no_faster_than_fp16", "in_fp16", {"rows": [row(1, 2.01, 3)]}, {"rows": [row(1, 1.99, 3)]}, {}, "at any shape"),
     ("no_cuda_graph", "probes.cpu.rows.0.cuda_graph", True, False, {}, "takes the CPU 0.200 ms"),
     ("long_tail", "rows.0.latency_ms.p99", 2.9, 3.1, {}, "comes from the host"),
     ("long_tail", "rows.0.latency_ms.p99", 2.9, 3.1, {"rows.0.gpu_ms.p99": 3}, "comes from the GPU"),

@@ -64,6 +64,15 @@ def test_hot_shapes_get_cuda_graphs_up_to_the_limit(engine):
     assert [engine.warm_up(batch(size)) for size in (1, 8, 9, 1)] == [True, True, False, True]
 
 
+def test_a_shape_that_keeps_coming_takes_the_graph_of_one_that_has_stopped(engine):
+    assert [engine.warm_up(batch(size)) for size in (1, 8, 9)] == [True, True, False]
+    for seed in range(600):
+        for size in (1, 9):
+            assert_right(inputs := batch(size, seed), engine.run(inputs))
+    assert [engine.warm_up(batch(size)) for size in (1, 8, 9)] == [True, False, True]
+    assert_right(batch(8), engine.run(batch(8)))
+
+
 @pytest.mark.parametrize(("size", "profile"), [(1, 1), (2, 0), (5, 2), (32, 0)])
 def test_the_tightest_profile_is_taken(engine, size, profile):
     plan = engine._plan

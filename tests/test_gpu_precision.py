@@ -45,9 +45,10 @@ def test_each_precision_passes(project, precision):
     text = "g (float[batch, 512] x) => (float[batch, 128] y) { a = Gemm(x, w, bias) b = Relu(a) y = MatMul(b, v) }"
     weights = {"w": graphs.normal(512, 256) / 20 + 0.03, "bias": graphs.normal(256), "v": graphs.normal(256, 128) / 16}
     prepare(project, graphs.parse(text, **weights), x=1 + graphs.normal(40, 512, seed=1))
-    options = ("--set", "benchmark=false", "--set", "build.repair=false")
+    options = ("--set", "benchmark.duration=20ms", "--set", "build.repair=false")
     # Each INT4 layer costs about 0.1, so by default the search would take these two back to FP16.
     options += ("--set", "validate.max_error=0.2") * (precision == "int4-weights")
     run = project.apply("--set", f"build.precision={precision}", *options).expect(0)
     assert run.result["verdict"] == "passed"
     assert "MOSTLY NOT" not in run.stderr
+    assert bool(run.variant["benchmark"].get("in_fp16")) == (precision != "bf16")

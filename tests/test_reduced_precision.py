@@ -25,6 +25,15 @@ def kept(variant):
     return {node["node"]: node["reason"] for node in variant["precision"]["kept"]}
 
 
+def test_a_small_fault_in_the_fp32_graph_does_not_hide_behind_a_wide_gate(project):
+    text = "g (float[batch, 32] x) => (float[batch, 32] y) { [mix] a = MatMul(x, w) y = Relu(a) }"
+    prepare(project, graphs.parse(text, w=graphs.normal(32, 32)), x=graphs.normal(12, 32))
+    project.write("fix.py", "def edit(graph): graph.tensors()['w'].values = graph.tensors()['w'].values * 1.004")
+    run = project.check("--set", "cleanup.edit=fix.py:edit")
+    run.expect(1, "cleanup is the first stage", "MatMul `mix`", "If this difference is meant")
+    project.check("--set", "cleanup.edit=fix.py:edit", "--set", "validate.max_error=0.01").expect(0)
+
+
 def test_an_overflow_is_kept_in_fp32_or_else_found_and_reproduced(project):
     prepare(project, graphs.overflowing(gain=1e5), x=graphs.normal(12, 64))
     run = project.publish().expect(0, "67% float16, 33% float32")

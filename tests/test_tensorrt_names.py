@@ -7,8 +7,12 @@ from pathlib import Path
 
 import trtflow
 
-RUNTIME = [Path(trtflow.__file__).parent / "engine" / f"{name}.py" for name in ("plan", "slot", "slots", "runtime")]
+MODULES = ("plan", "slot", "slots", "runtime", "extensions", "profiling")
+RUNTIME = [Path(trtflow.__file__).parent / "engine" / f"{name}.py" for name in MODULES]
+ONLY_IN_FULL_TENSORRT = {"trt.init_libnvinfer_plugins", "trt.OnnxParserRefitter"}
+OF_OUR_OWN_ENGINE = {"trt.ICudaEngine._plan", "trt.ICudaEngine.borrowed"}
 CLASS_OF_VARIABLE = {
+    "loaded": "trt.ICudaEngine",
     "trt": "trt",
     "engine": "trt.ICudaEngine",
     "context": "trt.IExecutionContext",
@@ -25,6 +29,7 @@ def dotted(node):
 def test_every_name_exists_in_tensorrt_11():
     names = {dotted(node) for file in RUNTIME for node in ast.walk(ast.parse(file.read_text()))} - {None}
     assert {"trt.IExecutionContext.execute_async_v3", "trt.ICudaEngine.device_memory_size_v2"} < names
+    names -= ONLY_IN_FULL_TENSORRT | OF_OUR_OWN_ENGINE
     # In a process of its own: two TensorRT libraries do not share one.
     program = "\n".join(["import tensorrt_lean as trt", "assert trt.__version__.startswith('11.')", *sorted(names)])
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True)

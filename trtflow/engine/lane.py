@@ -54,9 +54,8 @@ class Lane:
         """With `let_go` it returns only once the caller may change the inputs."""
         self.finish(policy)
         arrays, binding, out = request
-        slot, turned_hot, self.last = self.slots.hot.get(binding), False, None
-        if slot is None:
-            slot, turned_hot = self.slots.without_graph(arrays, binding, calls)
+        self.last = None
+        slot, turned_hot = self.slots.for_a_call(arrays, binding, calls)
         if out:
             slot.check_room(out)
         is_read_later = self.upload(slot, arrays)

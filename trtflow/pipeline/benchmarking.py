@@ -48,6 +48,8 @@ class Benchmarking:
     """Gives a task's facts, and when they were `measured`."""
     workspace: Callable[[], Json]
     """The one probe that needs the builder."""
+    in_fp16: Callable[[], Json] = lambda: None
+    """For a quantized engine, the benchmark of the same model in FP16."""
 
     @property
     def _signature(self) -> Signature:
@@ -85,6 +87,9 @@ class Benchmarking:
                 if "skipped" not in (found := self._probe(name)):
                     probes[name] = found
         variant.benchmark = facts = facts | {"probes": probes, "scaling": None, "findings": []}
+        with _only_explaining(variant, "timing the model in fp16"):
+            if other := self.in_fp16():
+                facts["in_fp16"] = {"rows": other["rows"]}
         with _only_explaining(variant, "drawing findings from the benchmark"):
             dimension = batch if isinstance(batch := self._signature.batch, str) else None
             facts["scaling"] = scaling_of((probes.get("batch") or facts)["rows"], dimension, budget)

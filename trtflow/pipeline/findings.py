@@ -41,7 +41,9 @@ def _describe_row(row: Json) -> str:
 def _baked_in(rows: list[Json], traced_at: Sizes) -> list[str]:
     """Dimensions whose size can explain the failures: none of them happens at the traced size."""
     failing = [row for row in rows if not row["passed"]]
-    cannot_be_rounding = any("fault" in row for row in failing) or len(failing) < len(rows)
+    cannot_be_rounding = any("fault" in row for row in failing) or any(
+        all(row["sizes"] != other["sizes"] for other in failing) for row in rows
+    )
     return [
         name
         for name, traced in traced_at.items()

@@ -2,12 +2,13 @@
 
 from trtflow.pipeline.benchmarking import Benchmarking
 from trtflow.pipeline.variant import Candidate
+from trtflow.precision.kinds import KINDS
 from trtflow.signature import Json
 from trtflow.stages import benchmark, build
 from trtflow.stages.contract import Task
 from trtflow.store.records import Record
 
-_UNLIMITED = "no workspace limit"
+_UNLIMITED, _IN_FP16 = "no workspace limit", "in fp16, to compare"
 
 
 def benchmark_candidate(candidate: Candidate, reference: Record) -> None:
@@ -29,5 +30,11 @@ def benchmark_candidate(candidate: Candidate, reference: Record) -> None:
         timed = benchmark.task(recipe, name, candidate.runnable(other), reference, machine)
         return {"limit": limit, "unlimited": run(timed.about(_UNLIMITED))}
 
+    def in_fp16() -> Json:
+        if not KINDS[name].weights:
+            return None
+        return run(benchmark.task(recipe, name, candidate.built_in_fp16(_IN_FP16), reference, machine).about(_IN_FP16))
+
     timing, settings = benchmark.task(recipe, name, built, reference, machine), recipe.settings.benchmark
-    Benchmarking(settings, timing, recipe.profiles, graph.artifacts["graph"], run, workspace).measure(candidate.variant)
+    benchmarking = Benchmarking(settings, timing, recipe.profiles, graph.artifacts["graph"], run, workspace, in_fp16)
+    benchmarking.measure(candidate.variant)

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 from trtflow.accuracy.golden_verdict import describe_failure, judged
 from trtflow.errors import RecipeError, TrtflowError, UnusableGpuError
-from trtflow.pipeline import findings
+from trtflow.pipeline import before_lowering, findings
 from trtflow.pipeline.executor import Executor
 from trtflow.pipeline.gates import Gates
 from trtflow.pipeline.repair import smallest_passing_set
@@ -153,15 +153,24 @@ class Candidate:
             self.variant.findings.append(f"the engine was built but has never run ({error})")
             return None
 
+    def built_in_fp16(self, subject: str) -> Record:
+        """To be timed beside this variant. It is neither validated nor published."""
+        shared, name = self._shared, self.variant.name
+        rewriting = precision.task(self.recipe, "fp16", shared.cleanup, shared.measurements("fp16", []), [], subject)
+        building = build.task(self.recipe, "fp16", self.run(replace(rewriting, variant=name)), self.machine)
+        return self.runnable(self.run(replace(building, variant=name, subject=subject)))
+
     def _judge(self, stage: str, measured: Record) -> bool:
         """Returns whether that stage's result diverges."""
-        comparison = self.gates.judge(stage, measured.facts)
-        accuracy = [*self.variant.accuracy, comparison]
+        return self._record(self.gates.judge(stage, measured.facts))
+
+    def _record(self, comparison: Json) -> bool:
+        accuracy = [*(each for each in self.variant.accuracy if each["stage"] != comparison["stage"]), comparison]
         self.variant.accuracy = sorted(accuracy, key=lambda entry: list(NEEDS).index(entry["stage"]))
         return comparison["passed"] is False
 
     def _check(self, graph: Record, subject: str | None) -> None:
-        """Earlier graphs are checked only after a failure, to find where it starts."""
+        """Earlier graphs are checked on every batch only after a failure, to find where it starts."""
         shared, gates, reference = self._shared, self.gates.to_measure, self._shared.reference.result()
 
         def diverges(stage: str, record: Record, reference: Record, gates: Json) -> bool:
@@ -175,6 +184,11 @@ class Candidate:
         if failed or shared.is_reshaped:
             own = gates | {"task": None} if shared.is_reshaped else gates
             diverges("export", shared.export, shared.models_reference.result(), own)
+        is_lowered = KINDS[name].is_reduced and (self._first_failure() or {}).get("stage") not in ("export", "cleanup")
+        if is_lowered and (found := before_lowering.failures(self.recipe, shared, self._executor.run)):
+            self.variant.findings.append(before_lowering.NOTE)
+            for comparison in found:
+                self._record(comparison)
 
     def _first_failure(self) -> Json:
         return next((comparison for comparison in self.variant.accuracy if comparison["passed"] is False), None)

@@ -1,9 +1,9 @@
 """Plain sentences from a benchmark's figures. Each rule is a pure function of them."""
 
-from trtflow.measure.findings import batching, conditions, latency, layers, memory
+from trtflow.measure.findings import batching, conditions, latency, layers, memory, quantizing
 from trtflow.signature import Json
 
-RULES = (*conditions.RULES, *batching.RULES, *latency.RULES, *memory.RULES, *layers.RULES)
+RULES = (*conditions.RULES, *quantizing.RULES, *batching.RULES, *latency.RULES, *memory.RULES, *layers.RULES)
 """What casts doubt on the figures comes first."""
 
 
