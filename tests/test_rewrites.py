@@ -122,11 +122,13 @@ def test_flat_rows_stop_at_rows_that_are_repeated_and_take_any_number(rewrite, p
 
 @pytest.mark.parametrize("verdict", ["unverified", pytest.param("passed", marks=pytest.mark.gpu)])
 def test_a_rewritten_transformer_reaches_an_engine(project, verdict):
-    onnx.save(encoder(keys="memory"), project / "model.onnx")
+    onnx.save(encoder(), project / "model.onnx")
     project.recipe("""
         model: {path: model.onnx}
         cleanup: {rewrite: [sequence_first, tanh_gelu, padded_rows]}
-        build: {precision: fp16, profiles: {n: [1, 2, 40], length: [1, 5, 9], other: 7}}
+        build:
+          precision: fp16
+          profiles: [{n: [1, 2, 40], length: [1, 5, 9], other: 7}, {n: 3, length: 1, other: 7}]
         benchmark: false
     """)
     result = project.publish().expect(0).result

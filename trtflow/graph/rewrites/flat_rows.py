@@ -42,18 +42,26 @@ def _regions(model: ir.Model, least_rank: int) -> Iterator[dict[ir.Node, list[in
             yield {member: region[member] for member in sorted(region, key=order.__getitem__)}
 
 
-def _flatten(region: dict[ir.Node, list[int]], fewest_rows: int) -> None:
+def _missing_rows(write: Writer, node: ir.Node, sizes: ir.Value, count: ir.Value) -> ir.Value:
+    """Only at batch 1: of a larger one, TensorRT-RTX's compiler cannot hand attention a part of the rows."""
+    assert node.graph is not None
+    batches = [write("Slice", write("Shape", value), [0], [1]) for value in node.graph.inputs[:1]]
+    is_single = write("Equal", write("ReduceProd", write("Concat", write("ReduceMin", sizes), *batches, axis=0)), [1])
+    return write("Where", is_single, write("Max", write("Sub", [_FEWEST_ROWS], count), [0]), [0])
+
+
+def _flatten(region: dict[ir.Node, list[int]], is_padded: bool) -> None:
     first, matrices = next(iter(region)), dict[ir.Value | None, ir.Value]()
     writers = {node: Writer(node) for node in region}
     write = writers[first]
     sizes = write("Slice", write("Shape", first.inputs[region[first][0]]), [0], [-1])
     count = write("ReduceProd", sizes)
-    pads = write("Concat", [0, 0], write("Max", write("Sub", [fewest_rows], count), [0]), [0], axis=0)
+    pads = write("Concat", [0, 0], _missing_rows(write, first, sizes, count), [0], axis=0)
 
     def as_matrix(rows: ir.Value | None, write: Writer) -> ir.Value:
         if rows and rows not in matrices:
             matrix = write("Reshape", rows, [-1, _width(rows)])
-            matrix = matrices[rows] = write("Pad", matrix, pads) if fewest_rows else matrix
+            matrix = matrices[rows] = write("Pad", matrix, pads, mode="edge") if is_padded else matrix
             matrix.type, matrix.shape = rows.type, ir.Shape([None, _width(rows)])
         return matrices[rows]
 
@@ -62,22 +70,22 @@ def _flatten(region: dict[ir.Node, list[int]], fewest_rows: int) -> None:
             node.replace_input_with(place, as_matrix(node.inputs[place], write))
         matrix, width = node.outputs[0], _width(node.outputs[0])
         rows = write.take_over("flat", ir.Shape([None, width]))
-        unpadded = write("Slice", matrix, [0], count, [0]) if fewest_rows else matrix
+        unpadded = write("Slice", matrix, [0], count, [0]) if is_padded else matrix
         write("Reshape", unpadded, write("Concat", sizes, [width], axis=0), allowzero=1, into=rows)
         matrices[rows] = matrix
 
 
-def _flatten_all(model: ir.Model, least_rank: int, fewest_rows: int) -> int:
+def _flatten_all(model: ir.Model, least_rank: int, is_padded: bool) -> int:
     regions = list(_regions(model, least_rank))
     for region in regions:
-        _flatten(region, fewest_rows)
+        _flatten(region, is_padded)
     return len(regions)
 
 
 def flatten_rows(model: ir.Model) -> int:
-    return _flatten_all(model, least_rank=4, fewest_rows=0)
+    return _flatten_all(model, least_rank=4, is_padded=False)
 
 
 def pad_rows(model: ir.Model) -> int:
-    """Rows of zeros fill a short matrix. They mix with no others, and are cut off before other nodes."""
-    return _flatten_all(model, least_rank=3, fewest_rows=_FEWEST_ROWS)
+    """At batch 1, copies of the last row fill a short matrix. Zeros would spoil the ranges that are measured."""
+    return _flatten_all(model, least_rank=3, is_padded=True)
