@@ -57,8 +57,8 @@ def test_the_second_machine_finishes_with_the_same_result(laptop, server):
 
 def test_its_records_enter_no_cache_where_they_would_hold_for_other_files(server):
     run = server.check("--remote-cache", "../remote", "--push", recipe="stages.zip").expect(0)
-    assert (run.stages("ran"), run.result["pushed"]["results"]) == ({"check"}, 1)
-    assert len(list(server.cache.glob("v1/records/*/*"))) == 1
+    assert (run.stages("ran"), run.result["pushed"]["results"]) == ({"check"}, 2)
+    assert len(list(server.cache.glob("v1/records/*/*"))) == 2
 
 
 def test_what_needs_the_project_is_refused(laptop, server):

@@ -153,7 +153,8 @@ def test_runs_that_share_a_cache_do_the_work_once_and_survive_pruning(project):
         project.write("stop", "")
     assert pruning.wait() == 0
     for stage in ("export", "reference", "cleanup", "check", "build"):
-        statuses = [run["status"] for result in results for run in result["stages"] if run["stage"] == stage]
+        runs = [run for result in results for run in result["stages"] if not run["subject"]]
+        statuses = [run["status"] for run in runs if run["stage"] == stage]
         assert sorted(statuses) == ["cached", "ran"]
     assert digest_of_file(project / "a/fp16/model.plan") == digest_of_file(project / "b/fp16/model.plan")
 

@@ -46,6 +46,7 @@ def test_each_target_is_built_on_its_own_node_and_published_beside_the_others(pr
         "precision",
         "precision",
         "check",
+        "check",
     ]
     assert [(entry["engine"], entry["targets"]) for entry in run.variant["engines"]] == [
         ("fp16/model.plan", ["l4"]),

@@ -29,7 +29,7 @@ def pusher(tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("pusher"))
     add_model(project)
     project.remote = project.cache.with_name("remote")
-    project.first = project.publish("--remote-cache", project.remote, "--push").expect(0, "Pushed 8 results")
+    project.first = project.publish("--remote-cache", project.remote, "--push").expect(0, "Pushed 9 results")
     return project
 
 
