@@ -3,7 +3,7 @@
     python benchmarks/scaling.py [--build-all]    Needs Linux, and about 6 GB of free disk in the temporary folder.
 
 TensorRT-RTX's build time grows much faster than the nodes, as the column for 2x shows. At 10x it takes
-minutes, so that engine is built only with --build-all.
+half an hour, so that engine is built only with --build-all.
 """
 
 import json
