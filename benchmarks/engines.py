@@ -130,17 +130,20 @@ def work_of(model, inputs):
     return counter.get_total_flops(), moved, [output.cpu().numpy() for output in outputs]
 
 
+def build_tuned(name, folder):
+    if not (folder / "fp16").exists():
+        result = trtflow.apply(TUNED / f"{name}.tuned.yaml", out=folder, set={"benchmark": False})
+        assert result.verdict == "passed", result.variants[0].findings
+
+
 def build_both(name, folder):
     with ThreadPoolExecutor() as threads:
-        if not (folder / "tuned" / "fp16").exists():
-            recipe = TUNED / f"{name}.tuned.yaml"
-            applied = threads.submit(trtflow.apply, recipe, out=folder / "tuned", set={"benchmark": False})
-            convert_by_hand(name, folder)
-            assert applied.result().verdict == "passed", applied.result().variants[0].findings
-    convert_by_hand(name, folder)
-    point_polygraphy_at("rtx")
-    if not (folder / "hand.plan").exists():
-        build_by_hand(name, folder)
+        tuned = threads.submit(build_tuned, name, folder / "tuned")
+        convert_by_hand(name, folder)
+        point_polygraphy_at("rtx")
+        if not (folder / "hand.plan").exists():
+            build_by_hand(name, folder)
+        tuned.result()
 
 
 def settled_runner(hand, plan):
@@ -200,6 +203,8 @@ def compare(name, folder, stack, ready, turn):
             calls = [partial(time_on_host, partial(run, inputs)) for run in (ours.run, runner.infer)]
             found["latency"] = race(calls, SECONDS)
             found["floor"] = max(found["operations"] / rate, found["bytes"] / bandwidth) * 1e3
+            # A run that is cut short still leaves these.
+            print(json.dumps(found), file=sys.stderr, flush=True)
     return rows
 
 

@@ -1,6 +1,6 @@
 extends: vit-base.yaml
 cleanup:
-  rewrite: [patches, tanh_gelu]
+  rewrite: [patches, sequence_first, tanh_gelu, padded_rows]
 build:
   profiles:
     - batch: {min: 1, opt: 8, max: 32}
