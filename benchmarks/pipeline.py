@@ -79,8 +79,8 @@ def record_in_dvc(folder, steps):
         subprocess.run(["dvc", *command.split()], cwd=folder, stdout=subprocess.DEVNULL, check=True)
 
 
-def fastest_export(recipe, folder):
-    """Which of PyTorch's two exporters that is, and its seconds."""
+def export_seconds(recipe, folder):
+    """By exporter: PyTorch's default one, and the deprecated one, which is faster."""
     settings, seconds = load_recipe(recipe).settings, {}
     model = settings.model.model_dump(by_alias=True)
     axes = {
@@ -93,7 +93,7 @@ def fastest_export(recipe, folder):
             seconds[exporter] = harness.run_python(folder, "-c", EXPORT, exporter, described).seconds
         except RuntimeError as error:
             print(f"{exporter} cannot export {recipe.stem}: {str(error).splitlines()[-1]}", file=sys.stderr)
-    return min(seconds.items(), key=lambda item: item[1])
+    return seconds
 
 
 def measure(recipe, folder, scratch):
@@ -111,11 +111,13 @@ def measure(recipe, folder, scratch):
     record_in_dvc(theirs, steps)
     apply_again = (sys.executable, *harness.APPLY, recipe, *publish)
     dvc, again = harness.median_seconds(theirs, ("dvc", "repro"), apply_again, TRTFLOW_CACHE=cache)
-    exporter, export = fastest_export(recipe, theirs)
     return [
         ("ONNX to engine, s", "the chain", chain, built.seconds),
         ("ONNX to engine, peak GB", "the chain", chain_gb, built.resident_gb),
-        ("PyTorch to checked engine, s", f"{exporter} export ({export:.3g} s) and the chain", export + chain, whole),
+        *(
+            ("PyTorch to checked engine, s", f"{exporter} export ({export:.3g} s) and the chain", export + chain, whole)
+            for exporter, export in export_seconds(recipe, theirs).items()
+        ),
         ("nothing changed, s", "dvc repro", dvc, again),
     ]
 

@@ -1,5 +1,8 @@
 """`data` in each of its forms."""
 
+import subprocess
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -134,3 +137,8 @@ def test_an_endless_generator_is_streamed_and_its_errors_are_the_users(project):
 
     run = project.check("--set", "data=samples.py:broken").expect(2, "ZeroDivisionError", "line 6, in broken")
     assert "trtflow/accuracy" not in run.stderr
+
+
+def test_reading_data_imports_no_onnx():
+    code = "import sys, trtflow.accuracy.data; print('onnx' in sys.modules)"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "False\n"

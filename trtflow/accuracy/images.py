@@ -11,13 +11,15 @@ from PIL import Image, ImageOps
 
 from trtflow.accuracy.array_files import in_natural_order
 from trtflow.errors import RecipeError, summary_of
-from trtflow.graph.preprocessing import Step
 from trtflow.signature import Json, Tensor, describe_shape
 from trtflow.usercode.sightings import depend_on
 
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif"}
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _ARITHMETIC: dict[str, np.ufunc] = {"Mul": np.multiply, "Div": np.divide, "Add": np.add, "Sub": np.subtract}
+
+Step = tuple[str, NDArray[Any]]
+"""One of those operators, and its second operand."""
 
 
 def find(folder: Path) -> list[Path]:

@@ -29,6 +29,13 @@ spec.loader.exec_module(sys.modules.setdefault("trtflow", module_from_spec(spec)
 from trtflow.pipeline.serving import serve
 serve(int(sys.argv.pop()))
 """
+_FOR_WORK_ON_THE_CPU = {
+    # Stages run side by side, so a thread that waits must not spin.
+    "OMP_WAIT_POLICY": "PASSIVE",
+    # A batch's tensors are allocated afresh for each layer. In small pages, that takes as long as the arithmetic.
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+"""Not for the engine's worker, whose memory and times must be those of a user's process."""
 
 
 class Worker:
@@ -152,7 +159,8 @@ class Workers:
     def _start(self, lane: Lane) -> Worker:
         if self.stopped:
             raise StageError("interrupted")
-        worker = Worker(self.model_python if lane == "model" else sys.executable, self._environment)
+        defaults = {} if lane == "engine" else _FOR_WORK_ON_THE_CPU
+        worker = Worker(self.model_python if lane == "model" else sys.executable, defaults | self._environment)
         self._started.append((lane, worker))
         return worker
 
