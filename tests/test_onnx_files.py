@@ -149,3 +149,9 @@ def test_the_published_file_holds_every_weight_whatever_its_type_and_origin(tmp_
     saved = onnx.load(path, load_external_data=False)
     onnx.checker.check_model(saved, full_check=True)
     np.testing.assert_equal({t.name: onnx.numpy_helper.to_array(t) for t in saved.graph.initializer}, weights)
+
+
+def test_an_input_or_output_that_numpy_lacks_is_refused(project):
+    graphs.save(project / "model.onnx", "g (float[2, 4] x) => (bfloat16[2, 4] y) { y = Cast<to = 16>(x) }")
+    project.recipe("model: {path: model.onnx}")
+    project.check().expect(2, "`y` is bfloat16", "float32 inputs and outputs")

@@ -9,7 +9,10 @@ import pytest
 import torch
 
 from trtflow import RecipeError
+from trtflow.frameworks.formats import Format
 from trtflow.frameworks.pytorch.adapter import Adapter
+from trtflow.frameworks.pytorch.opening import from_file
+from trtflow.signature import Signature, Tensor
 
 BATCHES = "build: {profiles: [{batch: {min: 1, opt: 4, max: 8}}]}"
 
@@ -156,6 +159,53 @@ def test_a_transformers_folder_with_a_dynamic_sequence(project):
     assert run.variant["accuracy"][0]["passed"]
     assert [t["name"] for t in run.result["export"]["signature"]["outputs"]] == ["last_hidden_state", "pooler_output"]
     project.check("--set", "model.class=BertForSequenceClassification").expect(2, "classifier.bias", "would be random")
+
+
+@pytest.mark.slow
+def test_left_padding_that_the_exporter_gets_wrong_is_explained(project):
+    python(
+        project,
+        """if True:
+        import numpy as np, transformers as t
+        t.GPT2Model(t.GPT2Config(vocab_size=99, n_embd=32, n_layer=1, n_head=2)).save_pretrained("gpt")
+        np.savez("left.npz", input_ids=np.arange(16).reshape(2, 8), attention_mask=np.arange(8) >= [[0], [3]])
+    """,
+    )
+    project.recipe("{model: {hub: gpt}, data: left.npz, build: {profiles: {batch: 2, sequence: 8}}}")
+    project.check().expect(1, "left padding", "attn_implementation: eager")
+    project.check("--set", "model.args.attn_implementation=eager").expect(0)
+
+
+class Casting(torch.nn.Module):
+    """Casts back to its own type, holds a constant in it, and has the number of that type as a size."""
+
+    def __init__(self, dtype):
+        super().__init__()
+        self.first, self.second = torch.nn.Linear(4, 15, dtype=dtype), torch.nn.Linear(5, 2, dtype=dtype)
+        self.mixing = torch.eye(15, dtype=dtype).flip(0)
+
+    def forward(self, x):
+        hidden = self.first(x) @ self.mixing
+        return self.second(hidden.float().softmax(-1).to(hidden.dtype).reshape(-1, 5))
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16])
+@pytest.mark.parametrize("kind", [Format.TORCHSCRIPT, Format.EXPORTED_PROGRAM])
+def test_a_graph_traced_in_half_precision_runs_in_fp32(tmp_path, kind, dtype):
+    net, x, path = Casting(dtype).eval().requires_grad_(False), torch.randn(2, 4), tmp_path / "saved.pt2"
+    if kind == Format.TORCHSCRIPT:
+        torch.jit.trace(net, x.to(dtype)).save(path)
+    else:
+        torch.export.save(torch.export.export(net, (x.to(dtype),)), path)
+    model = from_file(kind, {"path": path, "trust": False, "weights": None}, [])
+    net.float().mixing = net.mixing.float()
+
+    torch.testing.assert_close(torch.tensor(model.run({"x": x.numpy()})["output"]), net(x))
+    assert all(tensor.dtype != "bfloat16" for tensor in model.declared_inputs)
+    signature = Signature((Tensor("x", (2, 4), "float32"),))
+    graph, _ = model.export(signature, {}, {"exporter": "torchscript", "opset": 20})
+    assert {weight.dtype.name for weight in graph.graph.initializers.values()} == {"FLOAT"}
 
 
 Pair = collections.namedtuple("Pair", "left right")

@@ -32,6 +32,15 @@ def _declared(value: ir.Value) -> Tensor:
     return Tensor(value.name or "", shape, interface.dtype_name(value))
 
 
+def _check_numpy_has_its_type(value: ir.Value) -> None:
+    if value.dtype and value.dtype.numpy().type.__module__ != "numpy":
+        raise RecipeError(
+            f"`{value.name}` is {value.dtype.numpy().name}, which NumPy lacks, so the model cannot be validated. "
+            "Export it with float32 inputs and outputs; build.precision chooses what it computes in.",
+            key="model.path",
+        )
+
+
 def import_onnx(path: Path) -> ir.Model:
     """The file's graph: checked, in normal form, and with shapes that can be trusted."""
     try:
@@ -66,6 +75,8 @@ class OnnxFile(Model):
         self._graph: ir.Model | None = import_onnx(self._path)
         self._opset = self._graph.opset_imports.get("", opsets.LIFTED_TO)
         interface.select_outputs(self._graph, outputs)
+        for value in (*self._graph.graph.inputs, *self._graph.graph.outputs):
+            _check_numpy_has_its_type(value)
         self._outputs = list(dict.fromkeys(value.name or "" for value in self._graph.graph.outputs))
         self.declared_inputs = [_declared(value) for value in self._graph.graph.inputs]
 

@@ -51,8 +51,8 @@ def _baked_in(rows: list[Json], traced_at: Sizes) -> list[str]:
     ]
 
 
-def explain_divergence(comparison: Json, traced_at: Sizes) -> str:
-    stage, rows = comparison["stage"], comparison["rows"]
+def explain_divergence(comparison: Json, exported: Json) -> str:
+    stage, rows, traced_at = comparison["stage"], comparison["rows"], exported.get("traced_at", {})
     failing, task = worst_first(comparison), comparison["task"]
     lines = [f"{stage} is the first stage that diverges: {_SUBJECTS[stage]} differs from the reference"]
     lines += [f"  {_describe_row(row)}" for row in failing[:3]]
@@ -65,6 +65,12 @@ def explain_divergence(comparison: Json, traced_at: Sizes) -> str:
         lines.append(
             f"The model was traced at {describe_sizes(traced_at)}, and the size of `{'` or `'.join(suspects)}` seems "
             "baked in. Look for int(x.shape[i]), len(x), or a Python branch or loop on a size."
+        )
+    elif stage == "export" and exported.get("has_boolean_attention_mask"):
+        lines.append(
+            "If a mask hides every key from a position, as left padding does, PyTorch's attention gives zeros there "
+            "and its exporter an average. Pad on the right, or give attention a float mask: for a hub model, add "
+            "`args: {attn_implementation: eager}` under `model`."
         )
     elif stage == "precision":
         lines.append("Choose a higher precision, or raise validate.max_error if an error of this size does no harm.")

@@ -231,7 +231,7 @@ class Candidate:
     def _explain(self, failure: Json) -> None:
         variant = self.variant
         variant.diverges_at = failure["stage"]
-        variant.fail([findings.explain_divergence(failure, self._shared.export.facts.get("traced_at", {}))])
+        variant.fail([findings.explain_divergence(failure, self._shared.export.facts)])
 
     def _locate(self, failure: Json) -> None:
         shared, rows = self._shared, [row for row in findings.worst_first(failure) if row["output"]]

@@ -100,6 +100,10 @@ class _Flat(torch.nn.Module):  # type: ignore[misc]
         self.program = program.module(check_guards=False)
         self._structure, self._constants = program.call_spec.in_spec, constants
 
+    def train(self, mode: bool = True) -> Any:
+        """The TorchScript exporter calls it, and a program refuses: its mode was fixed when it was exported."""
+        return self
+
     def forward(self, *tensors: Any) -> Any:
         given = iter(tensors)
         leaves = [next(given) if leaf is torch.Tensor else leaf for leaf in self._constants]
@@ -132,5 +136,7 @@ def load_exported_program(path: Path, trust: bool) -> tuple[Any, list[Tensor]]:
         leaves.append(torch.Tensor if isinstance(value, torch.Tensor) else spec.arg.value)
         if isinstance(value, torch.Tensor):
             shape = tuple(size if isinstance(size, int) else UNKNOWN for size in value.shape)
-            inputs.append(Tensor(spec.arg.name, shape, str(value.dtype).removeprefix("torch.")))
+            # NumPy has no BF16. The weights are widened too, as for any checkpoint.
+            dtype = torch.float32 if value.dtype == torch.bfloat16 else value.dtype
+            inputs.append(Tensor(spec.arg.name, shape, str(dtype).removeprefix("torch.")))
     return _Flat(program, leaves), inputs

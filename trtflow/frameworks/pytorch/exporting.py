@@ -66,6 +66,12 @@ def _with_torchscript(adapter: Adapter, example: tuple[Any, ...], axes: _Axes, o
     return graph
 
 
+def _guards_a_softmax(model: ir.Model) -> bool:
+    """The dynamo exporter does so for `scaled_dot_product_attention` with a boolean mask."""
+    softmaxes = (node for node in model.graph if node.op_type == "Softmax")
+    return any(reader.op_type == "IsNaN" for node in softmaxes for reader in node.successors())
+
+
 def _root_cause(error: BaseException) -> BaseException:
     while error.__cause__:
         error = error.__cause__
@@ -94,7 +100,8 @@ def export_module(
             continue
         LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=1024)(graph)
         keep_only_source_modules(graph, WRAPPED)
-        return graph, {"exporter": name, "exporters_that_failed": failures}
+        facts = {"exporter": name, "exporters_that_failed": failures}
+        return graph, facts | {"has_boolean_attention_mask": name == "dynamo" and _guards_a_softmax(graph)}
     reasons = "".join(f"\n  {name}: {reason}" for name, reason in failures.items())
     raise StageError(
         f"PyTorch could not export the model.{reasons}\n"
