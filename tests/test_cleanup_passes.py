@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import onnx_ir as ir
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests import graphs
@@ -142,6 +142,22 @@ def test_what_only_looks_redundant_keeps_its_result(case):
     body, weights = LOOKALIKES[case]
     rows = 4 if "scatter" in case else "n"
     cleaned(graphs.parse(f"g (float[{rows}, 6] x) => (float[] y) {{ {body} }}", **weights), {"x": X})
+
+
+@settings(max_examples=30)
+@given(
+    st.sampled_from(["AveragePool<", "AveragePool<count_include_pad = 1, ", "MaxPool<"]),
+    st.integers(1, 9),
+    st.integers(1, 9),
+    st.sampled_from([(1, 0), (1, 1), (0, 0)]),
+)
+def test_a_window_beyond_its_input_shrinks(pool, size, window, ceil_mode_and_pad):
+    ceil_mode, pad = ceil_mode_and_pad
+    assume(pad < window and (ceil_mode or window <= size))
+    options = f"kernel_shape = [{window}], strides = [{window}], ceil_mode = {ceil_mode}, pads = [{pad}, {pad}]"
+    proto = graphs.parse(f"g (float[2, 3, {size}] x) => (float[2, 3, n] y) {{ y = {pool}{options}>(x) }}")
+    (node,) = cleaned(proto, {"x": graphs.normal(2, 3, size)}, tolerance=1e-6).graph
+    assert list(node.attributes.get_ints("kernel_shape")) == [window if pad else min(size, window)]
 
 
 def batch_norm(body):

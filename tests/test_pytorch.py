@@ -81,6 +81,7 @@ def test_a_size_that_the_code_bakes_in_is_named(project, body, exporter):
     with_forward(project, body)
     run = project.check().expect(1, "export is the first stage that diverges", "`batch` seems baked in")
     assert run.result["export"]["exporter"] == exporter
+    assert ("since the dynamo one" in run.stderr) == (exporter != "dynamo")
     assert ("dynamo" in run.result["export"]["exporters_that_failed"]) == (exporter != "dynamo")
 
 

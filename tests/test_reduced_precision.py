@@ -78,6 +78,25 @@ def test_the_search_keeps_the_few_nodes_that_lose_the_digits(project):
     project.check("--set", "validate.max_error=2e-6").expect(0, "MOSTLY NOT FP16")
 
 
+def test_integers_that_take_back_the_graph_are_named(project):
+    graph = """g (float[batch, 2] x) => (int64[batch] best) {
+        far = Add(x, offset)
+        best = ArgMax<axis = 1, keepdims = 0>(far)
+    }"""
+    prepare(project, graphs.parse(graph, offset=np.float32(1000)), x=graphs.normal(12, 2) / 100)
+    project.check().expect(0, "`best` holds integers", "`argmax`")
+
+
+def test_recurrent_layers_with_sequence_lengths_build(project):
+    gates = {"LSTM": 4, "GRU": 3, "RNN": 1}
+    nodes = "".join(f"[{kind}] y{kind} = {kind}<hidden_size = 4>(x, w{kind}, w{kind}, , lengths)\n" for kind in gates)
+    outputs = ", ".join(f"float[5, 1, 2, 4] y{kind}" for kind in gates)
+    weights = {f"w{kind}": graphs.normal(1, 4 * count, 4) for kind, count in gates.items()}
+    graphs.save(project / "model.onnx", f"g (float[5, 2, 4] x, int32[2] lengths) => ({outputs}) {{{nodes}}}", **weights)
+    project.recipe("{model: {path: model.onnx}, inputs: {lengths: {range: [1, 5]}}, build: {precision: fp16}}")
+    assert list(kept(project.publish().expect(0).variant)) == list(gates)
+
+
 def test_every_precision_builds_and_quantized_ones_are_gated_on_other_samples(project):
     prepare(project, graphs.overflowing(gain=1), x=graphs.normal(40, 64))
     run = project.publish(

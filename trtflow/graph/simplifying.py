@@ -47,6 +47,19 @@ def _fix_reshape_target(node: ir.Node) -> None:
         node.attributes.pop("allowzero", None)
 
 
+def _shrink_window(node: ir.Node) -> None:
+    """With `ceil_mode`, a huge window serves as a global pool, as in EfficientNet. TensorRT refuses it."""
+    attributes, shape = node.attributes, node.inputs[0] and node.inputs[0].shape
+    is_padded = any(attributes.get_ints("pads", ())) or attributes.get_string("auto_pad", "NOTSET") != "NOTSET"
+    if not (shape and attributes.get_int("ceil_mode")) or is_padded or set(attributes.get_ints("dilations", ())) - {1}:
+        return
+    window, sizes = attributes.get_ints("kernel_shape", ()), shape[2:]
+    axes = zip(sizes, window, attributes.get_ints("strides") or [1] * len(window), strict=True)
+    if all(isinstance(size, int) and 0 <= extent - size < stride for size, extent, stride in axes):
+        attributes["kernel_shape"] = ir.AttrInt64s("kernel_shape", [size for size in sizes if isinstance(size, int)])
+        attributes.pop("strides", None)
+
+
 def _only_in_inference(rule: Any) -> Any:
     class Guarded(rule):  # type: ignore[misc]
         def check(self, context: Any, **matched: Any) -> Any:
@@ -80,5 +93,7 @@ def simplify(model: ir.Model) -> None:
         elif operator == "Reshape":
             _undo_squeezed_vector(node)
             _fix_reshape_target(node)
+        elif operator in ("AveragePool", "MaxPool"):
+            _shrink_window(node)
     if rules := [rule for operator, group in _rules().items() if operator in operators for rule in group]:
         rewriter.RewritePass(rules)(model)

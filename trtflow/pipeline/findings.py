@@ -51,8 +51,26 @@ def _baked_in(rows: list[Json], traced_at: Sizes) -> list[str]:
     ]
 
 
+def _faults_of_the_exporter(rows: list[Json], exported: Json) -> Iterator[str]:
+    traced_at = exported.get("traced_at", {})
+    if suspects := _baked_in(rows, traced_at):
+        yield (
+            f"The model was traced at {describe_sizes(traced_at)}, and the size of `{'` or `'.join(suspects)}` seems "
+            "baked in. Look for int(x.shape[i]), len(x), a Python branch or loop on a size, or adaptive pooling to "
+            "more than one element. Or give that size a fixed value in `inputs`."
+        )
+    elif exported.get("has_boolean_attention_mask"):
+        yield (
+            "If a mask hides every key from a position, as left padding does, PyTorch's attention gives zeros there "
+            "and its exporter an average. Pad on the right, or give attention a float mask: for a hub model, add "
+            "`args: {attn_implementation: eager}` under `model`."
+        )
+    if reason := exported.get("exporters_that_failed", {}).get("dynamo"):
+        yield f"The TorchScript exporter made this graph, since the dynamo one, which bakes in less, failed: {reason}"
+
+
 def explain_divergence(comparison: Json, exported: Json) -> str:
-    stage, rows, traced_at = comparison["stage"], comparison["rows"], exported.get("traced_at", {})
+    stage, rows = comparison["stage"], comparison["rows"]
     failing, task = worst_first(comparison), comparison["task"]
     lines = [f"{stage} is the first stage that diverges: {_SUBJECTS[stage]} differs from the reference"]
     lines += [f"  {_describe_row(row)}" for row in failing[:3]]
@@ -61,20 +79,21 @@ def explain_divergence(comparison: Json, exported: Json) -> str:
     if task and not task["passed"]:
         scores = f"from {task['reference']:.4g} to {task['found']:.4g} on {task['samples']} samples"
         lines.append(f"  {task['metric']} falls {scores}, by more than max_drop {task['max_drop']:g}")
-    if stage == "export" and failing and (suspects := _baked_in(rows, traced_at)):
-        lines.append(
-            f"The model was traced at {describe_sizes(traced_at)}, and the size of `{'` or `'.join(suspects)}` seems "
-            "baked in. Look for int(x.shape[i]), len(x), or a Python branch or loop on a size."
-        )
-    elif stage == "export" and exported.get("has_boolean_attention_mask"):
-        lines.append(
-            "If a mask hides every key from a position, as left padding does, PyTorch's attention gives zeros there "
-            "and its exporter an average. Pad on the right, or give attention a float mask: for a hub model, add "
-            "`args: {attn_implementation: eager}` under `model`."
-        )
+    if stage == "export" and failing:
+        lines += _faults_of_the_exporter(rows, exported)
     elif stage == "precision":
         lines.append("Choose a higher precision, or raise validate.max_error if an error of this size does no harm.")
     return "\n".join(lines)
+
+
+def held_exactly(failure: Json) -> list[str]:
+    """Why a search for nodes to keep may take back most of the graph."""
+    outputs = dict.fromkeys(row["output"] for row in worst_first(failure) if row.get("metric") == "exact")
+    return [
+        f"`{name}` holds integers, which must match exactly, even in near ties. If they are classes or ranks, "
+        "give it the metric `argmax` or `top_k` under validate.outputs."
+        for name in outputs
+    ]
 
 
 def _describe_values(values: Json) -> str:

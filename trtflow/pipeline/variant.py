@@ -77,14 +77,18 @@ class Candidate:
         ]
         self.gates = Gates(settings.validation, [self.variant.name, *brought_in])
         self.variant.max_error = self.gates.max_error
+        advice: list[str] = []
         try:
             for attempt in range(_MOST_REPAIRS + 1):
                 self._attempt(threads, f"repair {attempt}" if attempt else None)
+                if (failure := self._first_failure()) and failure["stage"] in ("precision", "build"):
+                    advice = advice or findings.held_exactly(failure)
                 if attempt == _MOST_REPAIRS or not self._repair():
                     break
         finally:
             if failure := self._first_failure():
                 self._explain(failure)
+        self.variant.findings += advice
         if self._raised and not failure:
             self.variant.findings.append(findings.SEARCHED)
         if failure:

@@ -87,6 +87,8 @@ def _lowering_of(node: ir.Node, opset: int, low: ir.DataType) -> Lowered | str:
     # A Cast between a product and its DequantizeLinear would stop TensorRT from fusing them.
     if {node.op_type, *(other.op_type for other in node.predecessors() if node.op_type in PRODUCTS)} & _QUANTIZERS:
         return "the model's file has quantized it already"
+    if node.op_type in ("LSTM", "GRU", "RNN") and any(node.inputs[4:5]):
+        return "TensorRT takes it with sequence lengths only in FP32"
     takes, gives = _type_variables(node.op_type, opset, low)
     inputs = {
         at: takes[min(at, len(takes) - 1)] for at, value in enumerate(node.inputs) if value and value.dtype == FP32

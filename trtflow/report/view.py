@@ -1,5 +1,7 @@
 """The sentences and tables that the report and the terminal summary share."""
 
+import textwrap
+
 from trtflow.precision.kinds import KINDS
 from trtflow.signature import Json
 from trtflow.units import format_figure
@@ -109,7 +111,7 @@ def speed_rows(variant: Json) -> list[Json]:
 def describe_comparison(comparison: Json) -> str:
     if comparison["skipped"]:
         return "not checked"
-    parts = [row["fault"][:60] for row in comparison["rows"] if "fault" in row][:1]
+    parts = [textwrap.shorten(row["fault"], 60, placeholder="…") for row in comparison["rows"] if "fault" in row][:1]
     if not parts:
         parts.append(f"worst error {error_figure(comparison['worst_error'])} (max_error {comparison['limit']:g})")
     if task := comparison["task"]:

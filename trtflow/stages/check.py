@@ -54,7 +54,7 @@ def runner(session: Session, signature: Signature) -> Runner:
         except Exception as error:
             # ONNX Runtime puts a C++ file and signature between the node and the cause.
             raise CannotRun(
-                re.sub(r"^.*while running |Status Message: /\S+ .*?\) (?=\w)", "", str(error))[:400]
+                re.sub(r"^.*while running |Status Message: /\S+ .*?\) (?=\w)", "", str(error))[:400].strip()
             ) from error
 
     return outputs

@@ -1,5 +1,6 @@
 """PyTorch's two exporters. Each fails on models that the other takes."""
 
+import re
 import tempfile
 import traceback
 from collections.abc import Callable
@@ -20,6 +21,11 @@ from trtflow.signature import Json, Signature
 _Axes = dict[str, dict[int, str]]
 _Exporter = Callable[[Adapter, tuple[Any, ...], _Axes, int], ir.Model]
 _NEWEST_TORCHSCRIPT_OPSET = 20
+_WAYS_OUT = {
+    "grouped_mm": "For a hub model, add `args: {experts_implementation: batched_mm}` under `model`.",
+    "_detect_is_causal_mask": "Tell nn.Transformer whether its mask is causal, as with `tgt_is_causal=True`.",
+}
+"""By a name in the traceback."""
 
 
 def _with_dynamo(adapter: Adapter, example: tuple[Any, ...], axes: _Axes, opset: int) -> ir.Model:
@@ -72,10 +78,13 @@ def _guards_a_softmax(model: ir.Model) -> bool:
     return any(reader.op_type == "IsNaN" for node in softmaxes for reader in node.successors())
 
 
-def _root_cause(error: BaseException) -> BaseException:
+def _reason(error: BaseException, inputs: list[str]) -> str:
+    """Its root cause, with the recipe's names in place of the adapter's."""
+    traced = "".join(traceback.format_exception(error))
     while error.__cause__:
         error = error.__cause__
-    return error
+    reason = re.sub(r"\w+\['tensors'\]\[(\d+)\]", lambda match: inputs[int(match[1])], summary_of(error))
+    return "\n    ".join([reason, *(way_out for sign, way_out in _WAYS_OUT.items() if sign in traced)])
 
 
 def export_module(
@@ -96,7 +105,7 @@ def export_module(
             graph = exporter(adapter, tuple(map(torch.tensor, example.values())), axes, options["opset"])
         except Exception as error:
             traceback.print_exc()
-            failures[name] = summary_of(_root_cause(error))
+            failures[name] = _reason(error, list(axes))
             continue
         LiftConstantsToInitializersPass(lift_all_constants=True, size_limit=1024)(graph)
         keep_only_source_modules(graph, WRAPPED)

@@ -6,10 +6,11 @@ from typing import Any
 import torch
 
 from trtflow.errors import MachineError, RecipeError, did_you_mean, some_of, summary_of
+from trtflow.frameworks.pytorch.hub_inputs import usual_inputs
 from trtflow.frameworks.pytorch.model import TorchModel
 from trtflow.frameworks.pytorch.opening import prepared
 from trtflow.packages import require
-from trtflow.signature import Json, Tensor
+from trtflow.signature import Json
 from trtflow.store.hub import HubModel
 from trtflow.usercode.sightings import depend_on
 
@@ -60,24 +61,6 @@ def _load_from_anywhere(settings: Json) -> Any:
     return loaded
 
 
-def _usual_inputs(module: Any) -> list[Tensor]:
-    config, main = module.config, module.main_input_name
-    if main == "pixel_values":
-        side = getattr(config, "image_size", 224)
-        size = (side, side) if isinstance(side, int) else tuple(side)
-        return [Tensor(main, ("batch", getattr(config, "num_channels", 3), *size), "float32")]
-    if main != "input_ids" or not hasattr(config, "vocab_size"):
-        return []
-    tokens = ("batch", "sequence")
-    inputs = [
-        Tensor(main, tokens, "int64", (0, config.vocab_size - 1)),
-        Tensor("attention_mask", tokens, "int64"),
-    ]
-    if getattr(config, "type_vocab_size", 0) > 1:
-        inputs.append(Tensor("token_type_ids", tokens, "int64"))
-    return inputs
-
-
 def from_hub(settings: Json, outputs: list[str]) -> TorchModel:
     try:
         module, loading = _load_from_anywhere(settings)
@@ -94,5 +77,5 @@ def from_hub(settings: Json, outputs: list[str]) -> TorchModel:
             key="model.class" if settings["class"] else "model.hub",
         )
     model = TorchModel(prepared(module, settings), outputs)
-    model.declared_inputs, model.inputs_are_binding = _usual_inputs(module), False
+    model.declared_inputs, model.inputs_are_binding = usual_inputs(module), False
     return model
