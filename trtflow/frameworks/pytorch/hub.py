@@ -14,6 +14,9 @@ from trtflow.signature import Json
 from trtflow.store.hub import HubModel
 from trtflow.usercode.sightings import depend_on
 
+_ONLY_FOR_TRAINING = "masked_spec_embed"
+"""The fine-tuned checkpoints of wav2vec2 and its kin lack it."""
+
 
 def _model_class(transformers: Any, config: Any, settings: Json) -> Any:
     name = settings["class"] or next(iter(config.architectures or ()), "AutoModel")
@@ -70,9 +73,10 @@ def from_hub(settings: Json, outputs: list[str]) -> TorchModel:
             raise RecipeError(message, key="model.hub") from error
         kind = MachineError if "connect" in str(error).lower() else RecipeError
         raise kind(f"cannot load the model: {summary_of(error)}", key="model.hub") from error
-    if loading["missing_keys"] and not settings["weights"]:
+    missing = sorted(key for key in loading["missing_keys"] if not key.endswith(_ONLY_FOR_TRAINING))
+    if missing and not settings["weights"]:
         raise RecipeError(
-            f"the model has no weights for {some_of(sorted(loading['missing_keys']))}, which {type(module).__name__} "
+            f"the model has no weights for {some_of(missing)}, which {type(module).__name__} "
             "needs, so they would be random. Choose the class that it was trained as, or give model.weights.",
             key="model.class" if settings["class"] else "model.hub",
         )
