@@ -15,6 +15,7 @@ import tf_keras
 
 from trtflow import TrtflowError, load_recipe
 from trtflow.frameworks.source import Source
+from trtflow.graph.checking import check
 from trtflow.stages import export
 from trtflow.usercode import sightings
 
@@ -60,6 +61,11 @@ def hard_swish():
     blocks = [layers.Conv2D(4, 1, use_bias=False, activation="hard_swish") for _ in range(3)]
     return keras.Sequential([keras.Input((4, 4, 4), name="x"), *blocks])
 
+def classic(library):
+    keras = __import__(library)
+    layers = [keras.layers.Embedding(7, 4), keras.layers.Normalization(mean=1, variance=4)]
+    return keras.Sequential([keras.Input((4,), name="x"), *layers, keras.layers.Conv1D(4, 1, groups=2)])
+
 def gamma():
     import tensorflow as tf
     return keras.Sequential([keras.Input((4,), name="x"), keras.layers.Lambda(tf.math.lgamma)])
@@ -77,7 +83,8 @@ def attempt(case, model, expected=None, *, inputs=None, exported=False, **recipe
         outputs = source.run(inputs or {"x": X})
         outcome = {"inputs": {tensor.name: tensor.shape for tensor in source.declared_inputs}, "outputs": list(outputs)}
         if exported:
-            outcome["operators"] = [node.op_type for node in source.export(settings["export"])[0].graph]
+            check(graph := source.export(settings["export"])[0], with_shapes=False)
+            outcome["operators"] = [node.op_type for node in graph.graph]
         if expected is not None:
             outcome["error"] = float(np.abs(next(iter(outputs.values())) - expected).max())
     except TrtflowError as error:
@@ -200,5 +207,8 @@ attempt("stateful", {"factory": "net.py:stateful"})
 attempt("text", {"factory": "net.py:text"})
 attempt("no such operator", {"factory": "net.py:gamma"}, exported=True)
 attempt("hard swish", {"factory": "net.py:hard_swish"}, inputs={"x": np.ones((1, 4, 4, 4), "float32")}, exported=True)
+for library in ("keras", "tf_keras"):
+    classic = {"factory": "net.py:classic", "args": {"library": library}}
+    attempt(f"classic {library}", classic, inputs={"x": np.ones((1, 4), "float32")}, exported=True)
 tried["files read"] = [Path(path).name for kind, path in sightings.paths if kind == "file"]
 Path("tried.json").write_text(json.dumps(tried))

@@ -133,10 +133,24 @@ def test_an_endless_generator_is_streamed_and_its_errors_are_the_users(project):
     """,
     )
     run = project.check("--set", "data=samples.py:endless", "--set", "validate.samples=50").expect(0, "it holds more")
-    assert run.result["evidence"] == {"inputs": "data", "samples": 50, "held_out": False, "more_in_data": True}
+    assert run.result["evidence"] == {
+        "inputs": "data",
+        "samples": 50,
+        "held_out": False,
+        "more_in_data": True,
+        "is_constant": False,
+    }
 
     run = project.check("--set", "data=samples.py:broken").expect(2, "ZeroDivisionError", "line 6, in broken")
     assert "trtflow/accuracy" not in run.stderr
+
+
+def test_outputs_that_never_change_are_called_poor_evidence(project):
+    graph = "g (float[2, 4] x) => (float[2, 4] y) { faded = Mul(x, gain) y = Softmax(faded) }"
+    project.recipe("model: {path: model.onnx}")
+    for gain in (1e-12, 1):
+        graphs.save(project / "model.onnx", graph, gain=np.float32(gain))
+        assert ("PROVES LITTLE" in project.check().expect(0).stderr) == (gain < 1)
 
 
 def test_reading_data_imports_no_onnx():

@@ -102,3 +102,9 @@ def test_a_checkpoints_shards_are_dependencies(tried):
 
 def test_transposes_between_convolutions_cancel_across_hard_swish(tried):
     assert tried["hard swish"]["operators"].count("Transpose") == 2
+
+
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+def test_float_ids_a_normalizations_mean_and_a_grouped_convolution_export(tried, library):
+    outcome = tried[f"classic {library}"]
+    assert {"Gather", "Sub", "Conv"} <= set(outcome.get("operators", ())), outcome

@@ -4,6 +4,8 @@ from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from trtflow.accuracy.cases import Case, load_arrays, save_arrays
 from trtflow.accuracy.comparing import compare_output, severity
 from trtflow.accuracy.generated import Arrays
@@ -35,6 +37,18 @@ def survey_scales(files: Iterable[Path], sample_axes: Mapping[str, int | None]) 
     return {name: survey.finish() | {"sample_axis": sample_axes[name]} for name, survey in surveys.items()}
 
 
+def _is_constant(files: Iterable[Path], sample_axes: Mapping[str, int | None]) -> bool:
+    """Whether every output is the same for all samples, as where a model's weights were never loaded."""
+    first: Arrays = {}
+    for outputs in map(load_arrays, files):
+        for name, array in outputs.items():
+            for sample in per_sample(array, sample_axes[name]):
+                other = first.setdefault(name, sample)
+                if sample.shape != other.shape or not np.allclose(sample, other, _REPEATABLE_WITHIN, 0):
+                    return False
+    return bool(first)
+
+
 def record_reference(
     cases: Iterable[Case],
     run: Callable[[Arrays], Arrays],
@@ -58,7 +72,8 @@ def record_reference(
         files += [keep(save_arrays(scratch / "arrays.npz", arrays)) for arrays in (case.inputs | case.labels, outputs)]
         described.append({"sizes": case.sizes, "profiles": case.profiles, "origins": case.origins})
 
-    scales = survey_scales(files[1::2], {name: axes[0] if axes else None for name, axes in batch_axes.items()})
+    sample_axes = {name: axes[0] if axes else None for name, axes in batch_axes.items()}
     from_data = {position for case in described for position in case["origins"]}
     samples = len(from_data) or sum(signature.samples_at(case["sizes"]) for case in described)
-    return {"cases": described, "scales": scales, "evidence": {"samples": samples}}, files
+    evidence = {"samples": samples, "is_constant": samples > 1 and _is_constant(files[1::2], sample_axes)}
+    return {"cases": described, "scales": survey_scales(files[1::2], sample_axes), "evidence": evidence}, files

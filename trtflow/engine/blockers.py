@@ -20,10 +20,13 @@ _NOT_IMPLEMENTED = "has no implementation and no plugin"
 _MEANS_NOT_IMPLEMENTED = r"^false$|Op type \S+ is not supported|plugin (creator .*)?(was )?not found|No importer"
 _BLAMES_THE_WORKSPACE = r"insuf+icient (workspace|memory)|exceeds mem|workspace (size|limit)|OutOfMemory \(Requested"
 _BLAMES_THE_COMPILER = r"could not find any implementation|no tactics to implement|has no runners|MyelinCheckException"
+_FOR_ONNX_RUNTIME = ("DynamicQuantizeLinear", "MatMulInteger", "ConvInteger", "QLinearConv", "QLinearMatMul")
+_START_UNQUANTIZED = "start from the unquantized model, and set build.precision to int8"
 _ADVICE = {
     "Antialiasing": "resize without antialias, or before the engine",
     "unsupported input type of INT": "cast its inputs to float32",
-    "zero point": "start from the unquantized model, or quantize symmetrically to int8",
+    "zero point": _START_UNQUANTIZED,
+    "input has type Int32": _START_UNQUANTIZED,
     "UINT8": "cast to float32 or int32 before this node",
 }
 """By what the parser says."""
@@ -131,6 +134,8 @@ def explain_parser_failure(graph: Path, parser: Any, backend: str) -> str:
         lines += [f"    {advice}" for sign, advice in _ADVICE.items() if sign in reason][:1]
     if len(places) > _MOST_LISTED:
         lines.append(f"  and {len(places) - _MOST_LISTED} more kinds")
+    if any(node.domain.startswith("com.microsoft") or node.op_type in _FOR_ONNX_RUNTIME for node in refused):
+        lines.append("This file was optimized or quantized for ONNX Runtime. Start from the one that it was made from.")
     return "\n".join(
         [
             f"{backends.TITLES[backend]} cannot take this graph:",

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,14 @@ import onnx_ir as ir
 
 from trtflow.accuracy.generated import Arrays
 from trtflow.errors import MachineError, RecipeError, did_you_mean, some_of
-from trtflow.signature import Json, Signature, Sizes, Tensor
+from trtflow.signature import Json, Signature, Sizes, Tensor, describe_shape
+from trtflow.usercode.calling import users_fault
+
+
+def running_on(inputs: Arrays) -> AbstractContextManager[None]:
+    shapes = ", ".join(f"{name} {describe_shape(array.shape)}" for name, array in inputs.items())
+    way_out = "If it takes only some values or sizes, give an input a `range`, or narrow build.profiles."
+    return users_fault(f"given {shapes}, the model", "model", way_out)
 
 
 @dataclass(frozen=True)

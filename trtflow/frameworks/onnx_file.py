@@ -61,6 +61,8 @@ def import_onnx(path: Path) -> ir.Model:
         check(model)
     except (*INVALID, ValueError, RuntimeError) as error:
         message = f"{path.name} is not valid ONNX ({summary_of(error)}); export it again"
+        if any(node.domain.startswith("com.microsoft") for node in model.graph):
+            message += ", without ONNX Runtime's optimizations, which add operators of their own"
         raise RecipeError(message, key="model.path") from error
     return model
 

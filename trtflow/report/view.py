@@ -44,6 +44,11 @@ def counted(count: int, noun: str) -> str:
 def describe_evidence(evidence: Json) -> str | None:
     if not evidence:
         return None
+    if evidence.get("is_constant"):
+        return (
+            f"The model gave the same outputs for all {evidence['samples']} samples, so the comparison PROVES LITTLE. "
+            "See that its weights are loaded, and give `data` that it responds to."
+        )
     if evidence["inputs"] == "generated":
         return (
             f"Compared on {evidence['samples']} generated samples, which is weaker evidence than real ones: "

@@ -33,7 +33,7 @@ def make_neighbours_importable(folder: Path, *, from_recipe: bool = True) -> Non
 
 
 @contextmanager
-def users_fault(what: str, key: str) -> Iterator[None]:
+def users_fault(what: str, key: str, way_out: str = "") -> Iterator[None]:
     """Turns an exception into a recipe error that shows the user's frames and no others."""
     try:
         yield
@@ -49,7 +49,7 @@ def users_fault(what: str, key: str) -> Iterator[None]:
             if os.path.isfile(frame.filename) and is_users(os.path.abspath(frame.filename))
         ]
         trace = "".join(["\nTraceback (your code only):\n", *traceback.format_list(frames)]) if frames else ""
-        raise RecipeError(f"{what} raised {summary_of(error)}{trace.rstrip()}", key=key) from error
+        raise RecipeError(f"{what} raised {summary_of(error)}{trace.rstrip()}\n{way_out}".rstrip(), key=key) from error
 
 
 def _import_file(source: str) -> ModuleType:

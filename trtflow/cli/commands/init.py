@@ -42,7 +42,10 @@ def _from_model(model: str, out: Path, trust: bool) -> str:
         try:
             found = workers.ask("model", {"describe": "model", "model": settings})
         except RecipeError as error:
-            raise RecipeError(str(error).replace("`trust: true` under `model`", "--trust")) from error
+            message = str(error).replace("`trust: true` under `model`", "--trust")
+            if "custom_objects:" in message:
+                message += f"\n  path: {_from_recipe(place, out)}\nStart {out.name} with those lines, and run `apply`."
+            raise RecipeError(message) from error
     is_file = os.path.exists(place)
     location = _from_recipe(place, out) if is_file else place
     name = (Path(os.path.abspath(place)).stem if is_file else place.rpartition("/")[2]).lstrip(".")

@@ -44,6 +44,15 @@ def _refuse_unconverted(model: ir.Model) -> None:
         )
 
 
+def _freeze_captures(graph: ir.Graph, concrete: Any) -> None:
+    """tf2onnx makes an input of a tensor that a layer holds outside a variable, such as Normalization's mean."""
+    held = {inner.name: outer for outer, inner in concrete.graph.captures if inner.dtype != tf.resource}
+    for value in [value for value in graph.inputs if value.name in held]:
+        graph.inputs.remove(value)
+        value.const_value = ir.tensor(held[value.name].numpy(), name=value.name)
+        graph.register_initializer(value)
+
+
 def _name_interface(graph: ir.Graph, inputs: Sequence[str], outputs: Sequence[str]) -> None:
     values = {value.name: value for value in (*graph.inputs, *graph.outputs)}
     graph.inputs[:] = [values[f"trtflow_input_{index}"] for index in range(len(inputs))]
@@ -68,9 +77,10 @@ def convert(
 
     function = tf.function(traced)
     with users_fault("traced with its open sizes unknown, the model", "model"):
-        function.get_concrete_function(*specs)
+        concrete = function.get_concrete_function(*specs)
     mend_tf2onnx()
     model = ir.serde.deserialize_model(from_function(function, specs, opset=min(opset, _NEWEST_OPSET))[0])
+    _freeze_captures(model.graph, concrete)
     add_trip_counts(model)
     _name_interface(model.graph, inputs, outputs)
     _keep_only_layers(model)

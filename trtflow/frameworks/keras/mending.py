@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from tf2onnx import optimizer, utils
+from tf2onnx import optimizer, tf_loader, utils
 from tf2onnx.handler import tf_op
 
 
@@ -36,6 +36,17 @@ class _Duplicates(optimizer.MergeDuplicatedNodesOptimizer):  # type: ignore[misc
         super()._del_nodes_if_duplicated(sorted(nodes, key=lambda node: node.name), graph)
 
 
+def _optimize_without_xla(inputs: Any, outputs: Any, graph: Any, optimize: Any = tf_loader.tf_optimize) -> Any:
+    """Keras marks a grouped convolution for XLA, and TensorFlow does not inline such a call."""
+    functions = graph.library.function
+    for holder in (*graph.node, *functions, *(node for function in functions for node in function.node_def)):
+        for mark in ("_XlaMustCompile", "_noinline"):
+            if mark in holder.attr:
+                del holder.attr[mark]
+    return optimize(inputs, outputs, graph)
+
+
 def mend_tf2onnx() -> None:
+    tf_loader.tf_optimize = _optimize_without_xla
     tf_op("Erfc")(_Erfc)
     optimizer._optimizers.update(optimize_transpose=_Transposes, merge_duplication=_Duplicates)

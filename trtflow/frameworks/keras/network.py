@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -77,13 +78,22 @@ class Network:
         self._weights_file, self._wanted, self._is_ready = weights_file, outputs, False
         self._inputs, self._outputs = _symbolic(model, "input"), _symbolic(model, "output")
         tensors = [tensor for _, tensor in _leaves(self._inputs)]
-        self.declared_inputs = [declared(*pair) for pair in zip(_names(self._inputs), tensors, strict=True)]
+        self.declared_inputs = [
+            replace(declared(name, tensor), range=self._range_of(tensor))
+            for name, tensor in zip(_names(self._inputs), tensors, strict=True)
+        ]
         if stateful := [layer.name for layer in self.recurrent_layers if layer.stateful]:
             raise RecipeError(
                 f"`{stateful[0]}` is stateful, but an engine keeps nothing between calls. Make the state an input "
                 "and an output, with `initial_state` and `return_state=True`.",
                 key="model",
             )
+
+    def _range_of(self, tensor: Any) -> tuple[int, int] | None:
+        """Keras takes the ids of an Embedding as floats by default, and generated floats would be negative."""
+        embeddings = (layer for layer in self.model.layers if isinstance(layer, self.library.layers.Embedding))
+        sizes = [layer.input_dim for layer in embeddings if getattr(layer, "input", None) is tensor]
+        return (0, min(sizes) - 1) if sizes and "float" in str(tensor.dtype) else None
 
     @property
     def recurrent_layers(self) -> list[Any]:

@@ -10,10 +10,9 @@ import tensorflow as tf
 
 from trtflow.accuracy.generated import Arrays, generate
 from trtflow.errors import RecipeError
-from trtflow.frameworks.contract import Model
+from trtflow.frameworks.contract import Model, running_on
 from trtflow.frameworks.keras.network import Network
-from trtflow.signature import Json, Signature, Sizes, describe_shape
-from trtflow.usercode.calling import users_fault
+from trtflow.signature import Json, Signature, Sizes
 
 _SIZED_BY_DATA = ("NonZero", "NonMaxSuppression", "Unique", "Compress")
 
@@ -24,8 +23,7 @@ class TensorFlowModel(Model):
         """The engine's outputs, in order."""
 
     def run(self, inputs: Arrays) -> Arrays:
-        shapes = ", ".join(f"{name} {describe_shape(array.shape)}" for name, array in inputs.items())
-        with users_fault(f"given {shapes}, the model", "model"):
+        with running_on(inputs):
             outputs = self.call({name: tf.constant(array) for name, array in inputs.items()})
         return {name: np.array(tensor) for name, tensor in outputs.items()}
 

@@ -8,12 +8,11 @@ import torch
 
 from trtflow.accuracy.generated import Arrays, generate
 from trtflow.errors import MachineError
-from trtflow.frameworks.contract import GpuRun, Model
+from trtflow.frameworks.contract import GpuRun, Model, running_on
 from trtflow.frameworks.pytorch.adapter import Adapter
 from trtflow.frameworks.pytorch.exporting import export_module
 from trtflow.frameworks.pytorch.guessing import guess_inputs
-from trtflow.signature import Json, Signature, Sizes, Tensor, describe_shape
-from trtflow.usercode.calling import users_fault
+from trtflow.signature import Json, Signature, Sizes, Tensor
 
 
 class TorchModel(Model):
@@ -32,9 +31,8 @@ class TorchModel(Model):
 
     def run(self, inputs: Arrays) -> Arrays:
         adapter = self._adapted(inputs)
-        shapes = ", ".join(f"{name} {describe_shape(array.shape)}" for name, array in inputs.items())
         # Copies both ways: a model may write to its input, or return a buffer that it writes to again.
-        with users_fault(f"given {shapes}, the model", "model"), torch.no_grad():
+        with running_on(inputs), torch.no_grad():
             outputs = adapter(*(torch.tensor(array) for array in inputs.values()))
         return {name: t.numpy(force=True).copy() for name, t in zip(adapter.outputs, outputs, strict=True)}
 
