@@ -184,7 +184,7 @@ def test_one_engine_for_several_gpus_and_what_it_leaves_out(project):
 
 
 def test_a_type_in_the_file_that_a_target_lacks_is_blamed_on_the_target(project):
-    text = "g (bfloat16[4, 32] x, bfloat16[32, 8] w) => (bfloat16[4, 8] y) { y = MatMul(x, w) }"
+    text = "g (float[8, 8] x) => (float[8, 8] y) { b = Cast<to = 16>(x) p = MatMul(b, b) y = Cast<to = 1>(p) }"
     graphs.save(project / "model.onnx", text)
     project.recipe("{model: {path: model.onnx}, build: {targets: t4}}")
     project.apply("--until", "build").expect(2, "build.targets", "a target lacks a type", "sm75")
