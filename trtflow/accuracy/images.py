@@ -1,9 +1,11 @@
 """A folder of images, resized, cropped and normalized as the recipe says."""
 
+from __future__ import annotations
+
 import bisect
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,12 +16,12 @@ from trtflow.errors import RecipeError, summary_of
 from trtflow.signature import Json, Tensor, describe_shape
 from trtflow.usercode.sightings import depend_on
 
+if TYPE_CHECKING:
+    from trtflow.graph.preprocessing import Step
+
 _SUFFIXES = {".jpg", ".jpeg", ".png", ".bmp", ".webp", ".tif", ".tiff", ".gif", ".ppm", ".pgm", ".avif"}
 _MODES = {1: "L", 3: "RGB", 4: "RGBA"}
 _ARITHMETIC: dict[str, np.ufunc] = {"Mul": np.multiply, "Div": np.divide, "Add": np.add, "Sub": np.subtract}
-
-Step = tuple[str, NDArray[Any]]
-"""One of those operators, and its second operand."""
 
 
 def find(folder: Path) -> list[Path]:
@@ -56,7 +58,8 @@ def _sized(image: Image.Image, data: Json, fixed: Sequence[int | str]) -> NDArra
 
 def preprocessing(data: Json, tensor: Tensor) -> list[Step]:
     """From decoded pixels to the model's values. Both `apply` and the graph follow these steps."""
-    channels, steps = int(tensor.shape[channel_axis(tensor)]), list[Step]()
+    channels = int(tensor.shape[channel_axis(tensor)])
+    steps: list[Step] = []
     if data["channels"] == "bgr" and channels > 1:
         steps.append(("Gather", np.array([2, 1, 0, 3][:channels], np.int64)))
     if np.dtype(tensor.dtype).kind == "f" or data["scale"] is not None:

@@ -14,6 +14,9 @@ from trtflow.signature import SOURCE_MODULE, Tensor
 MODULE = "trtflow.preprocessing"
 """Stands as the source module of the nodes that this adds."""
 
+Step = tuple[str, NDArray[Any]]
+"""An operator, and its second operand with one value for all channels or one for each."""
+
 
 @dataclass(frozen=True)
 class Folding:
@@ -22,8 +25,7 @@ class Folding:
     model_axis: int
     engine_axis: int
     """Where each has its channels: -3 or -1."""
-    steps: list[tuple[str, NDArray[Any]]]
-    """Operators, each with its second operand: one value for all channels, or one for each."""
+    steps: list[Step]
 
     @property
     def pixels(self) -> Tensor:

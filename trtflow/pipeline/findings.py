@@ -88,6 +88,8 @@ def explain_divergence(comparison: Json, exported: Json) -> str:
 
 def held_exactly(failure: Json) -> list[str]:
     """Why a search for nodes to keep may take back most of the graph."""
+    if not (failure and failure["stage"] in ("precision", "build")):
+        return []
     outputs = dict.fromkeys(row["output"] for row in worst_first(failure) if row.get("metric") == "exact")
     return [
         f"`{name}` holds integers, which must match exactly, even in near ties. If they are classes or ranks, "

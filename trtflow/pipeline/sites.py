@@ -103,7 +103,7 @@ class LocalSite:
         with self._workers.borrow(task.stage.lane, fresh=task.stage.needs_a_fresh_worker) as worker:
             errand.started(None)
             worker.send(request)
-            if task.stage.name in ("export", "precision") and task.stage.lane == "model":
+            if task.stage.lane == "model" and not task.needs_gpu:
                 self._workers.preload_what_follows()
             return worker.receive(errand.progress, self._cache.keep)
 

@@ -81,8 +81,7 @@ class Candidate:
         try:
             for attempt in range(_MOST_REPAIRS + 1):
                 self._attempt(threads, f"repair {attempt}" if attempt else None)
-                if (failure := self._first_failure()) and failure["stage"] in ("precision", "build"):
-                    advice = advice or findings.held_exactly(failure)
+                advice = advice or findings.held_exactly(self._first_failure())
                 if attempt == _MOST_REPAIRS or not self._repair():
                     break
         finally:

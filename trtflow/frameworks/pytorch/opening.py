@@ -11,7 +11,7 @@ from trtflow.frameworks.pytorch import archives
 from trtflow.frameworks.pytorch.checkpoints import read_checkpoint
 from trtflow.frameworks.pytorch.model import TorchModel
 from trtflow.frameworks.pytorch.weights import load_strictly
-from trtflow.frameworks.pytorch.widening import widen_traced
+from trtflow.frameworks.pytorch.widening import widen
 from trtflow.signature import Json
 
 
@@ -20,7 +20,7 @@ def prepared(module: Any, settings: Json) -> Any:
     wrappers = (torch.nn.DataParallel, torch.nn.parallel.DistributedDataParallel)
     while isinstance(module, wrappers) or hasattr(module, "_orig_mod"):
         module = module.module if isinstance(module, wrappers) else module._orig_mod
-    widen_traced(module.cpu())
+    widen(module.cpu())
     if settings["weights"]:
         checkpoint = read_checkpoint(Path(settings["weights"]), settings["trust"], "model.weights")
         load_strictly(module, checkpoint, settings["weights_key"])
@@ -62,6 +62,6 @@ def from_file(found: Format, settings: Json, outputs: list[str]) -> TorchModel:
     if settings["weights"]:
         raise RecipeError("a torch.export archive holds its own weights; remove this", key="model.weights")
     module, inputs = archives.load_exported_program(path, settings["trust"])
-    model = TorchModel(widen_traced(module), outputs)
+    model = TorchModel(widen(module), outputs)
     model.declared_inputs = inputs
     return model

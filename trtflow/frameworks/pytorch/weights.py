@@ -11,7 +11,6 @@ from typing import Any
 import torch
 
 from trtflow.errors import RecipeError, did_you_mean, some_of
-from trtflow.frameworks.pytorch.widening import HALVES
 
 _WRAPPER = re.compile(r"(^|\.)(_orig_mod|_fsdp_wrapped_module|_checkpoint_wrapped_module)(?=\.)")
 _EMA = re.compile(r"(^|[._])(ema|swa)([._]|$)", re.IGNORECASE)
@@ -129,8 +128,6 @@ def _load(module: Any, state: Tensors, *, strict: bool) -> None:
 
 
 def load_strictly(module: Any, checkpoint: Any, choice: str | None) -> None:
-    if any(tensor.dtype in HALVES for tensor in module.parameters()):
-        module.float()
     stored, own = dict(_tensors(checkpoint)), module.state_dict(keep_vars=True)
     prefix = _choose(stored, own, choice)
     state = {key: tensor for key, tensor in _under(stored, prefix).items() if key in own}

@@ -1,11 +1,10 @@
-"""A graph that was traced in half precision names that type in its casts, which `module.float()` does not reach."""
+"""Takes a half-precision module to FP32, with the casts and constants that `module.float()` does not reach."""
 
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
-HALVES = (torch.float16, torch.bfloat16)
 _SCALAR_TYPES = {torch.float16: 5, torch.bfloat16: 15, torch.float32: 6}
 """TorchScript holds a type as its number in c10::ScalarType."""
 
@@ -41,10 +40,12 @@ def _widen_torchscript(graph: Any, types: set[Any]) -> None:
                     node.replaceInput(at, wide)
 
 
-def widen_traced(module: Any) -> Any:
+def widen(module: Any) -> Any:
     """Only the types that its weights have: an FP32 model's own casts to half precision are meant."""
-    types = {weight.dtype for weight in module.parameters()} & set(HALVES)
-    for part in module.modules() if types else ():
+    types = {weight.dtype for weight in module.parameters()} & {torch.float16, torch.bfloat16}
+    if not types:
+        return module
+    for part in module.modules():
         if isinstance(part, torch.jit.ScriptModule):
             for name in part._c._method_names():
                 _widen_torchscript(part._c._get_method(name).graph, types)
@@ -53,4 +54,4 @@ def widen_traced(module: Any) -> Any:
             _widen_fx(part, types)
         constants = {name: held for name, held in vars(part).items() if isinstance(held, torch.Tensor)}
         vars(part).update({name: held.float() for name, held in constants.items() if held.dtype in types})
-    return module
+    return module.float()
