@@ -96,36 +96,12 @@ def test_queries_keys_and_values_are_bare_products_of_one_tensor():
     assert [[after.op_type for after in node.successors()] for node in products] == [["Reshape"]] * 3
 
 
-@quick
-@given(st.sampled_from([[], ["sequence_first"]]), st.sampled_from(["x", "memory"]), st.data())
-def test_padded_rows_give_the_same(others, keys, data):
-    seen = data.draw(st.sampled_from(["", "v", "joined", "po", "normed"]))
-    proto = encoder(fill=-1e4, keys=keys, outputs="float[] y" + f", float[] {seen}" * bool(seen))
-    model = cleaned(proto, *feeds(keys), tolerance=2e-5, rewrite=["padded_rows", *others])
-    assert operators(model)["Pad"] >= 2
-    assert len(next(node for node in model.graph if node.op_type == "Gelu").outputs[0].shape) == 2
-
-
-@pytest.mark.parametrize(("rewrite", "pads"), [("flat_rows", 0), ("padded_rows", 2)])
-def test_flat_rows_stop_at_rows_that_are_repeated_and_take_any_number(rewrite, pads):
-    text = f"""g (float[n, h, 5, {WIDTH}] x) => (float[] y) {{
-        wide = MatMul(x, up)  active = Gelu(wide)  narrow = MatMul(active, down)  ratio = Div(narrow, x)
-        placed = Add(ratio, places)
-        y = MatMul(placed, up)
-    }}"""
-    weights = {"up": graphs.normal(WIDTH, 8), "down": graphs.normal(8, WIDTH), "places": graphs.normal(1, 1, 5, WIDTH)}
-    sizes = [{"x": 9 + graphs.normal(n, h, 5, WIDTH)} for n, h in ((1, 2), (3, 20), (2, 0))]
-    model = cleaned(graphs.parse(text, **weights), *sizes, tolerance=1e-3, rewrite=[rewrite])
-    ranks = {node.op_type: len(node.outputs[0].shape) for node in model.graph}
-    assert (ranks["MatMul"], ranks["Div"], ranks["Add"], operators(model)["Pad"]) == (2, 2, 4, pads)
-
-
 @pytest.mark.parametrize("verdict", ["unverified", pytest.param("passed", marks=pytest.mark.gpu)])
 def test_a_rewritten_transformer_reaches_an_engine(project, verdict):
     onnx.save(encoder(), project / "model.onnx")
     project.recipe("""
         model: {path: model.onnx}
-        cleanup: {rewrite: [sequence_first, tanh_gelu, padded_rows]}
+        cleanup: {rewrite: [sequence_first, tanh_gelu]}
         build:
           precision: fp16
           profiles: [{n: [1, 2, 40], length: [1, 5, 9], other: 7}, {n: 3, length: 1, other: 7}]

@@ -27,7 +27,6 @@ from trtflow.graph.opsets import convert_opset
 from trtflow.graph.preprocessing import Folding, fold_preprocessing
 from trtflow.graph.rewrites import FUSION_NEEDED
 from trtflow.graph.rewrites.convolutions import fold_stem, multiply_patches
-from trtflow.graph.rewrites.flat_rows import flatten_rows, pad_rows
 from trtflow.graph.rewrites.sequence_first import put_sequence_first
 from trtflow.graph.rewrites.tanh_gelu import approximate_gelu
 from trtflow.graph.selections import select_early
@@ -41,16 +40,12 @@ _MOST_ROUNDS = 4
 _LONGEST_SHARED_CONSTANT = 64
 _FUSIONS = {"gelu": fuse_gelu, "normalization": fuse_normalization, "attention": fuse_attention}
 """Attention comes last, or it would take the last factor of a GELU for its own scale."""
-_REWRITES = (
-    {
-        "stem": fold_stem,
-        "patches": multiply_patches,
-        "tanh_gelu": approximate_gelu,
-        "sequence_first": put_sequence_first,
-    },
-    {"padded_rows": pad_rows, "flat_rows": flatten_rows},
-)
-"""The second group needs the shapes that the first has left."""
+_REWRITES = {
+    "stem": fold_stem,
+    "patches": multiply_patches,
+    "tanh_gelu": approximate_gelu,
+    "sequence_first": put_sequence_first,
+}
 
 
 def _operators(nodes: list[ir.Node]) -> Counter[str]:
@@ -180,9 +175,9 @@ class Cleaner:
         if fuse := {*fuse, *filter(None, map(FUSION_NEEDED.get, rewrite))}:
             self._run("raise the opset for fusions", lambda model: _raise_opset(model, fuse))
             self._speed_up({f"fuse {kind}": _FUSIONS[kind] for kind in _FUSIONS if kind in fuse}, "fused", profiles)
-        for group in _REWRITES:
-            if passes := {f"rewrite {kind}": group[kind] for kind in group if kind in rewrite}:
-                self._speed_up(passes, "rewritten", profiles)
+        if rewrite:
+            passes = {f"rewrite {kind}": _REWRITES[kind] for kind in _REWRITES if kind in rewrite}
+            self._speed_up(passes, "rewritten", profiles)
         self._run("merge duplicates", _merge_duplicates, sweep=True)
         self._run("name nodes", _tidy)
         self._run("check the result", check)

@@ -1,7 +1,5 @@
 """Nodes that work on each row of the last axis by itself, so that the other axes may be cut or reordered."""
 
-from collections.abc import Callable
-
 import onnx_ir as ir
 
 from trtflow.graph.nodes import operator_of
@@ -28,16 +26,14 @@ def places_of_rows(node: ir.Node) -> list[int]:
     return []
 
 
-def region_around(
-    seeds: list[ir.Value], graph: ir.Graph, places_in: Callable[[ir.Node], list[int]] = places_of_rows
-) -> dict[ir.Node, list[int]]:
+def region_around(seeds: list[ir.Value], graph: ir.Graph) -> dict[ir.Node, list[int]]:
     """All such nodes that hang together with these values, and the places of their rows."""
     region: dict[ir.Node, list[int]] = {}
     seen = set(seeds := seeds.copy())
     while seeds:
         value = seeds.pop()
         for node in (value.producer(), *value.consumers()):
-            if node and node not in region and node.graph is graph and (places := places_in(node)):
+            if node and node not in region and node.graph is graph and (places := places_of_rows(node)):
                 rows = [row for row in (node.outputs[0], *(node.inputs[place] for place in places)) if row]
                 if value in rows:
                     region[node] = places
