@@ -2,7 +2,6 @@
 
 import contextlib
 import functools
-import os
 from collections import deque
 from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from trtflow.cores import usable_cores
 from trtflow.engine import cuda
 
 LARGE = 2**20
@@ -22,8 +22,7 @@ _MOST_THREADS = 4
 
 @functools.cache
 def _helpers() -> tuple[ThreadPoolExecutor, int]:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return ThreadPoolExecutor(_MOST_THREADS, "trtflow-copy"), min(_MOST_THREADS, cores // 2) - 1
+    return ThreadPoolExecutor(_MOST_THREADS, "trtflow-copy"), min(_MOST_THREADS, usable_cores() // 2) - 1
 
 
 def goes_directly(array: NDArray[Any]) -> bool:

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 from trtflow import errors
+from trtflow.cores import usable_cores
 from trtflow.errors import MachineError, StageError, TrtflowError
 from trtflow.pipeline.replay import witness
 from trtflow.signature import Json
@@ -149,7 +150,7 @@ class Workers:
         self.device, self.model_python = device, sys.executable
         self._environment = _environment(device, environment)
         # One model in memory, and one user of the GPU, at a time.
-        limits: dict[Lane, int] = {"model": 1, "graph": max(1, (os.cpu_count() or 1) // 4), "engine": 1}
+        limits: dict[Lane, int] = {"model": 1, "graph": max(1, usable_cores() // 4), "engine": 1}
         self._free = {lane: threading.Semaphore(limit) for lane, limit in limits.items()}
         self._idle: dict[Lane, list[Worker]] = {lane: [] for lane in limits}
         self._started: list[tuple[Lane, Worker]] = []

@@ -1,11 +1,11 @@
 """A greedy search. In each round, every option races the best so far, and the winners are tried together."""
 
-import os
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 
+from trtflow.cores import usable_cores
 from trtflow.errors import TrtflowError
 from trtflow.search.objectives import Ratios, ratios_of
 from trtflow.search.options import ROUNDS, Option, Position, combined
@@ -70,7 +70,7 @@ class Search:
         return self._trials.build(changes, self._origin.shapes, options[0].label, is_validated=is_validated)
 
     def _build_all(self, steps: list[Step]) -> None:
-        with ThreadPoolExecutor(max(1, (os.cpu_count() or 1) // _CORES_PER_BUILD)) as threads:
+        with ThreadPoolExecutor(max(1, usable_cores() // _CORES_PER_BUILD)) as threads:
             try:
                 list(threads.map(self._try_to_build, steps))
             except BaseException:
