@@ -73,6 +73,20 @@ def test_a_shape_that_keeps_coming_takes_the_graph_of_one_that_has_stopped(engin
     assert_right(batch(8), engine.run(batch(8)))
 
 
+def test_shapes_that_take_turns_reuse_the_contexts(engine):
+    def contexts_during(sizes):
+        seen = set()
+        for size in sizes:
+            for seed in range(300):
+                assert_right(inputs := batch(size, seed), engine.run(inputs))
+            assert engine.warm_up(batch(size))
+            seen.update(engine._lanes[0].slots)
+        return seen
+
+    first = contexts_during([8, 9, 10])
+    assert contexts_during([11, 8, 32, 9, 2]) <= first
+
+
 @pytest.mark.parametrize(("size", "profile"), [(1, 1), (2, 0), (5, 2), (32, 0)])
 def test_the_tightest_profile_is_taken(engine, size, profile):
     plan = engine._plan

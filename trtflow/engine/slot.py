@@ -50,11 +50,13 @@ class Slot:
         self.binding: Binding | None = None
         self.graph: Any = None
 
-    def bind(self, arrays: Arrays, binding: Binding) -> None:
-        plan, context, in_place = self.plan, self.context, dict(binding.in_place)
-        # It can have one only if a capture was interrupted.
+    def unbind(self) -> None:
         cuda.destroy_graph(self.graph)
         self.graph, self.binding, self.waiter = None, None, Waiter()
+
+    def bind(self, arrays: Arrays, binding: Binding) -> None:
+        plan, context, in_place = self.plan, self.context, dict(binding.in_place)
+        self.unbind()
         shapes = {name: arrays[name].shape for name in plan.inputs}
         self.inputs, on_host = self._lay_out(shapes, in_place, self.input_memory, self._host_inputs)
         for name, view in on_host.items():

@@ -12,7 +12,7 @@ CALLS_UNTIL_HOT = 3
 _CALLS_UNTIL_GIVING_UP = 7
 """Another thread that waits for the whole GPU breaks a capture, so it is tried a few times."""
 _CALLS_TO_REPLACE = 256
-"""While another shape had none. A new context and graph cost as much as dozens of calls."""
+"""While another shape had none. A new graph costs as much as dozens of calls."""
 _BINDINGS_COUNTED = 4096
 
 
@@ -32,6 +32,8 @@ class Slots:
         self.activations = cuda.DeviceMemory()
         self._hot: dict[Binding, Slot] = {}
         self._general: dict[int, Slot] = {}
+        self._spare: dict[int, Slot] = {}
+        """By profile, one that has lost its graph. A new context is slow to make."""
         self._demands: dict[Binding, _Demand] = {}
         self._calls, self._last_calls = 0, dict[Slot, int]()
 
@@ -50,7 +52,8 @@ class Slots:
             return slot, False
         demand = self._demands.get(binding) or _Demand(self._plan.tightest_profile(*binding[:2]), self._calls)
         if demand.profile not in self._general:
-            self._general[demand.profile] = self.new(binding)
+            spare = self._spare.pop(demand.profile, None)
+            self._general[demand.profile] = spare or self.new(binding)
         if (slot := self._general[demand.profile]).binding != binding:
             with self._plan.setting_up:
                 slot.bind(arrays, binding)
@@ -74,7 +77,7 @@ class Slots:
             if self._last_calls[slot] < call and bool(binding.in_place) >= bool(newcomer.in_place):
                 del self._hot[binding], self._last_calls[slot]
                 self._demands.pop(binding, None)
-                return slot.close()
+                return slot.unbind() if self._spare.setdefault(slot.profile, slot) is slot else slot.close()
         return None
 
     def give_a_graph(self, slot: Slot) -> None:
@@ -88,7 +91,7 @@ class Slots:
                 self._plan.kernels.keep()
 
     def __iter__(self) -> Iterator[Slot]:
-        return iter([*self._hot.values(), *self._general.values()])
+        return iter([*self._hot.values(), *self._general.values(), *self._spare.values()])
 
     def close(self) -> None:
         for slot in self:
