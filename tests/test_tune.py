@@ -8,6 +8,7 @@ import pytest
 
 import trtflow
 from tests import graphs
+from trtflow.measure import racing
 from trtflow.recipe.loading import with_changes
 from trtflow.search.objectives import Ratios, ratios_of
 from trtflow.search.options import ROUNDS, Option, Position, combined
@@ -66,6 +67,15 @@ def test_objectives_weigh_shapes_and_noise():
     assert Ratios(0.98, 0.98, 1).is_a_gain("latency", changes_calls=False)
     assert not Ratios(0.98, 0.98, 1).is_a_gain("latency", changes_calls=True)
     assert not Ratios(0.5, 0.5, 1).is_a_gain("memory", changes_calls=False)
+
+
+def test_a_race_at_best_ignores_rounds_that_other_work_disturbed():
+    def entrants():
+        seconds = iter([1, 1, 3, 3, 3, 3])
+        return [lambda runs: [next(seconds)] * runs, lambda runs: [2] * runs]
+
+    assert racing.race(entrants(), 1) == [3000, 2000]
+    assert racing.race(entrants(), 1, at_best=True) == [1000, 2000]
 
 
 def test_the_written_recipe_extends_the_original(project):

@@ -28,6 +28,8 @@ class Option:
     """Whether its effect lies outside the GPU's time."""
     is_risky: bool = False
     """Whether it fails the gate so often that it is validated before it is timed."""
+    is_listed: bool = False
+    """Whether it is a precision from the user's own recipe."""
     shapes: list[Sizes] = field(default_factory=list)
     """Those that it bears on, if not all."""
 
@@ -83,9 +85,10 @@ def _precisions(at: Position) -> Iterator[Option]:
     settings = at.recipe.settings
     others = ["fp16", *(["int8-weights"] if at.objective == "memory" else ["int8", "fp8"] * bool(settings.data))]
     for name in dict.fromkeys([*at.listed, *others]):
-        gate = {} if name in at.listed else at.same_gate
+        gate = {} if (is_listed := name in at.listed) else at.same_gate
         if gate is not None and name not in settings.build.precision:
-            yield Option(f"precision {name}", {"build.precision": name} | gate, "precision", is_risky=True)
+            changes = {"build.precision": name} | gate
+            yield Option(f"precision {name}", changes, "precision", is_risky=True, is_listed=is_listed)
 
 
 def _inputs_and_outputs(at: Position) -> Iterator[Option]:

@@ -55,18 +55,22 @@ class Search:
         shapes = (option and option.shapes) or self._origin.shapes
         return {"shapes": shapes, "seconds": seconds, "pipelined": self._origin.objective == "throughput"}
 
+    def validate(self, more: Sequence[Option] = ()) -> Trial:
+        """With the benchmark and the budgets."""
+        return self._trials.validate(self._changes_to_try(more))
+
+    def _changes_to_try(self, options: Sequence[Option]) -> Json:
+        """A search for nodes to keep would take minutes, and leave little of the gain."""
+        may_repair = self.best.was_repaired or any(option.is_listed for option in options)
+        return self.changes(options) | ({} if may_repair else {"build.repair": False})
+
     def _needs_validating(self, options: Sequence[Option]) -> bool:
         """Where precision has to be repaired, only a validated engine is the one that `apply` would give."""
         return self._is_cautious or self.best.was_repaired or any(option.is_risky for option in options)
 
     def _build(self, options: Sequence[Option]) -> Trial | None:
         """A pass of the cleanup has the label of the option that asks for it."""
-        # A search for nodes to keep would take minutes, and leave little of the gain.
-        has_new_types = any("validate.max_error" in option.changes for option in options)
-        changes = self.changes(options) | (
-            {"build.repair": False} if has_new_types and not self.best.was_repaired else {}
-        )
-        is_validated = self._needs_validating(options)
+        changes, is_validated = self._changes_to_try(options), self._needs_validating(options)
         return self._trials.build(changes, self._origin.shapes, options[0].label, is_validated=is_validated)
 
     def _build_all(self, steps: list[Step]) -> None:
@@ -108,8 +112,8 @@ class Search:
         """A budget that the best so far misses too is no fault: later rounds may yet meet it."""
         if self._needs_validating(options) and not trial.has_passed:
             return "fails the gate"
-        if self._is_cautious and not self._trials.validate(self.changes(options)).has_passed:
-            return "misses a budget" if self._trials.validate(self.changes()).has_passed else None
+        if self._is_cautious and not self.validate(options).has_passed:
+            return "misses a budget" if self.validate().has_passed else None
         return None
 
     def _cost(self, step: Step) -> float:

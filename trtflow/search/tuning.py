@@ -19,7 +19,7 @@ from trtflow.units import parse_seconds
 
 if TYPE_CHECKING:
     from trtflow.search.searching import Search
-    from trtflow.search.trials import Trial, Trials
+    from trtflow.search.trials import Trial
 
 _SECONDS_FOR_THE_WINNER = 0.4
 
@@ -90,7 +90,7 @@ def _tune(
     signature = Signature.from_json(start.build.facts["signature"])
     origin = Position(recipe, signature, shapes, objective, listed, start.same_gate, change_io)
     search = Search(trials, origin, start, began + seconds, tell)
-    winner = _winner(search, trials, tell)
+    winner = _winner(search, tell)
     race = trials.race(start, winner, search.course(seconds=_SECONDS_FOR_THE_WINNER))
     changes, ratios = search.changes(), ratios_of(race, objective)
     if changes and not any(ratios.cost(objective, option.changes_calls) < 1 for option in search.kept):
@@ -102,14 +102,15 @@ def _tune(
     return Tuned.of(objective, gpu, search.steps, winner.candidate.variant, race, changes)
 
 
-def _winner(search: Search, trials: Trials, tell: Callable[[str], None]) -> Trial:
+def _winner(search: Search, tell: Callable[[str], None]) -> Trial:
     search.run(is_cautious=False)
+    tell("validating the best engine")
     try:
-        if (winner := trials.validate(search.changes())).has_passed or not search.kept:
+        if (winner := search.validate()).has_passed or not search.kept:
             return winner
     except TrtflowError:
         if not search.kept:
             raise
     tell("the fastest engine does not pass; validating each change")
     search.run(is_cautious=True)
-    return trials.validate(search.changes())
+    return search.validate()

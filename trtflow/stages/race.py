@@ -68,19 +68,18 @@ def run(job: Job) -> Outcome:
                 engine.warm_up(inputs)
         # Before `map` sets up a second lane.
         memory = [sum(used[part] for part in OWN_PARTS) for used in map(footprint_of, engines, plans)]
+        timed = partial(race, seconds=seconds, at_best=True)
         for sizes, pairs in fed if seconds else ():
             rows.append(
                 {
                     "sizes": sizes,
                     "samples": signatures[0].samples_at(sizes),
-                    "gpu_ms": race([partial(engine.time_on_gpu, inputs) for engine, inputs in pairs], seconds),
-                    "latency_ms": race(
-                        [partial(time_on_host, partial(engine.run, inputs)) for engine, inputs in pairs], seconds
-                    ),
+                    "gpu_ms": timed([partial(engine.time_on_gpu, inputs) for engine, inputs in pairs]),
+                    "latency_ms": timed([partial(time_on_host, partial(each.run, inputs)) for each, inputs in pairs]),
                 }
             )
             if job.settings["pipelined"]:
-                rows[-1]["pipelined_ms"] = race([partial(_pipelined, *pair) for pair in pairs], seconds)
+                rows[-1]["pipelined_ms"] = timed([partial(_pipelined, *pair) for pair in pairs])
     return Outcome({"rows": rows, "memory": memory})
 
 
