@@ -13,6 +13,8 @@ _CALLS_UNTIL_GIVING_UP = 7
 """Another thread that waits for the whole GPU breaks a capture, so it is tried a few times."""
 _CALLS_TO_REPLACE = 256
 """While another shape had none. A new graph costs as much as dozens of calls."""
+_QUICK_REPLACEMENTS = 16
+"""Each further one takes twice the calls: a capture keeps 150 kB of host memory, even once its graph is destroyed."""
 _BINDINGS_COUNTED = 4096
 
 
@@ -36,6 +38,7 @@ class Slots:
         """By profile, one that has lost its graph. A new context is slow to make."""
         self._demands: dict[Binding, _Demand] = {}
         self._calls, self._last_calls = 0, dict[Slot, int]()
+        self._replacements = 0
 
     def new(self, binding: Binding) -> Slot:
         engine = self._plan.engine
@@ -61,7 +64,8 @@ class Slots:
             self._demands.clear()
         self._demands[binding], earlier = demand, demand.calls
         demand.calls += calls
-        if demand.calls >= _CALLS_TO_REPLACE and not self._has_room_for(binding):
+        calls_to_replace = _CALLS_TO_REPLACE * 2 ** max(0, self._replacements - _QUICK_REPLACEMENTS)
+        if demand.calls >= calls_to_replace and not self._has_room_for(binding):
             self._drop_a_graph_unused_since(demand.since, binding)
             del self._demands[binding]
         is_due = demand.calls >= CALLS_UNTIL_HOT and earlier < _CALLS_UNTIL_GIVING_UP
@@ -77,6 +81,7 @@ class Slots:
             if self._last_calls[slot] < call and bool(binding.in_place) >= bool(newcomer.in_place):
                 del self._hot[binding], self._last_calls[slot]
                 self._demands.pop(binding, None)
+                self._replacements += 1
                 return slot.unbind() if self._spare.setdefault(slot.profile, slot) is slot else slot.close()
         return None
 
