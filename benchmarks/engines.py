@@ -20,6 +20,7 @@ import traceback
 from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
+from unittest import mock
 
 import harness
 import numpy as np
@@ -103,7 +104,10 @@ def pytorch_graph(model, inputs):
     tensors = [x.half().contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for x in tensors]
     for _ in range(3):
         model(*tensors)
-    with torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
+    # While capturing, transformers 5.17 makes up a mask for a model that has none, which rules out flash attention.
+    unmasked = mock.patch("transformers.utils.import_utils.is_cuda_stream_capturing", lambda: False)
+    setting = contextlib.nullcontext() if "attention_mask" in inputs else unmasked
+    with setting, torch.cuda.graph(graph := torch.cuda.CUDAGraph()):
         outputs = model(*tensors)
     return graph.replay, (tensors, outputs)
 
@@ -220,10 +224,11 @@ def show(rows):
         on_host = f"{latency:.3f}", f"{runner:.3f}", f"{runner / latency:.2f}x"
         row(found["model"], found["batch"], *on_gpu, *on_host, errors)
     for title, group in (("the first four", MODELS), ("the others", {found["model"] for found in rows} - {*MODELS})):
-        for figure in ("gpu", "latency"):
-            if gains := [found[figure][1] / found[figure][0] for found in rows if found["model"] in group]:
+        for figure, batches in (("gpu", BATCHES), ("latency", BATCHES), ("latency", (1,))):
+            chosen = [found for found in rows if found["model"] in group and found["batch"] in batches]
+            if gains := [found[figure][1] / found[figure][0] for found in chosen]:
                 mean = statistics.geometric_mean(gains)
-                print(f"{title}, {figure}: geometric mean {mean:.2f}x, least {min(gains):.2f}x")
+                print(f"{title}, {figure} at batch {batches}: geometric mean {mean:.2f}x, least {min(gains):.2f}x")
 
 
 def main():
