@@ -79,6 +79,13 @@ def test_a_missing_package_gets_its_install_command(project):
     project.check().expect(3, "onnx_ir is not installed in", "training/bin/python", "pip install onnx-ir")
 
 
+def test_a_package_that_does_not_load_is_named(project):
+    site = environment(project, *ALWAYS_NEEDED)
+    (site / "torch.py").write_text("import numpy; numpy.gone")
+    project.recipe("model: {hub: ., python: training/bin/python}")
+    project.check().expect(3, "torch is installed but does not load", "gone", "pip install torch")
+
+
 def test_the_baseline_needs_nothing_more_than_the_other_stages(project):
     environment(project, *ALWAYS_NEEDED)
     imports = (

@@ -10,7 +10,7 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from trtflow.errors import MachineError
+from trtflow.errors import MachineError, summary_of
 
 EXTRA_OF_MODULE = {
     "tensorrt": "tensorrt",
@@ -42,6 +42,11 @@ def require(module: str) -> ModuleType:
         return import_module(module)
     except ModuleNotFoundError as error:
         raise missing_package((error.name or module).partition(".")[0]) from error
+    except (ImportError, OSError, AttributeError) as error:
+        raise MachineError(
+            f"{module} is installed but does not load ({summary_of(error)}). It may not go with the version of "
+            f"another package, such as NumPy. Install it again: {install_command(module)}"
+        ) from error
 
 
 def _distributions() -> Iterator[tuple[str, str, Path]]:

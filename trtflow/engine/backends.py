@@ -42,10 +42,7 @@ def choose(wanted: str, available: Collection[str], *, has_gpu: bool) -> str:
 
 
 def load(backend: str) -> ModuleType:
-    try:
-        trt = require(MODULES[backend])
-    except (ImportError, OSError) as error:
-        raise MachineError(f"{TITLES[backend]} is installed but does not load: {error}") from error
+    trt = require(MODULES[backend])
     if backend == "tensorrt" and not is_recent(trt.__version__):
         raise MachineError(f"TensorRT {trt.__version__} is too old: trtflow needs 10.1 or newer")
     return trt

@@ -117,7 +117,8 @@ def serve(lifeline: int) -> None:
     while True:
         request = pending.get()
         if "preload" in request:
-            with contextlib.suppress(ImportError):
+            # The stage that needs it says what is wrong.
+            with contextlib.suppress(Exception):
                 import_module(request["preload"])
             continue
         try:
