@@ -117,7 +117,7 @@ def test_files_that_are_missing_made_or_read_in_a_fork_count_too(project):
         def make():
             if not os.path.exists("fetched.npy"):
                 np.save("fetched.npy", np.ones((2, 32)))
-            with multiprocessing.get_context("fork").Pool(1) as pool:
+            with multiprocessing.Pool(1) as pool:
                 pool.apply(pathlib.Path("forked.txt").read_text)
             yield {"x": np.load("fetched.npy")}
     """,

@@ -67,7 +67,11 @@ def test_wrapped_weights_are_found(saved, checkpoint):
 
 def test_old_style_and_half_precision(saved):
     half = {key: tensor.half() if tensor.is_floating_point() else tensor for key, tensor in TRAINED.items()}
-    assert_holds(load(saved(half, _use_new_zipfile_serialization=False), network(0).half()), TRAINED, 1e-3)
+    path = saved(half, _use_new_zipfile_serialization=False)
+    if needs_trust := torch.__version__ >= "2.16":
+        with pytest.raises(RecipeError, match=r"format of PyTorch 1\.5 and earlier.*trust: true"):
+            load(path)
+    assert_holds(load(path, network(0).half(), trust=needs_trust), TRAINED, 1e-3)
 
 
 def test_weights_saved_on_a_gpu(saved, monkeypatch):
@@ -206,6 +210,6 @@ class WritesAFile(nn.Module):
 
 
 def test_torchscript_that_touches_files_needs_trust(tmp_path):
-    torch.jit.save(torch.jit.script(WritesAFile()), tmp_path / "model.pt")
+    torch.jit._script.script(WritesAFile()).save(tmp_path / "model.pt")
     with pytest.raises(RecipeError, match=r"`save`.*trust: true"):
         archives.load_torchscript(tmp_path / "model.pt", trust=False)

@@ -37,6 +37,31 @@ def python(project, program):
     subprocess.run([sys.executable, "-W", "ignore", "-c", program], cwd=project.folder, check=True)
 
 
+@pytest.mark.slow
+def test_torchscript_that_a_factory_loads_and_files_that_a_data_loader_reads_count(project):
+    saving = "import torch; torch.jit._trace.trace(torch.nn.Linear(4, 4), torch.ones(2, 4)).save('saved.pt')"
+    python(project, saving)
+    project.write("gain.txt", "1")
+    project.write(
+        "net.py",
+        """
+        import torch
+        def build():
+            return torch.jit._serialization.load("saved.pt")
+        def samples():
+            def read(rows):
+                return {"x": torch.randn(4, 4) * float(open("gain.txt").read())}
+            yield from torch.utils.data.DataLoader(range(2), num_workers=1, collate_fn=read)
+    """,
+    )
+    project.recipe("{model: {factory: net.py:build}, inputs: {x: {shape: [4, 4]}}, data: net.py:samples}")
+    project.apply("--until", "reference").expect(0)
+    project.write("gain.txt", "2")
+    assert project.apply("--until", "reference").expect(0).reason("reference") == "gain.txt changed"
+    python(project, saving)
+    assert "saved.pt" in project.apply("--until", "export").expect(0).reason("export")
+
+
 def test_a_factory_is_exported_once_and_again_only_for_what_it_read(project):
     project.write("layers.py", "from torch import nn\nAct = nn.ReLU")
     project.write(
@@ -105,7 +130,7 @@ def test_when_both_exporters_fail_each_gives_its_reason(project):
     ("saving", "trust"),
     [
         ("torch.save({'model': net, 'epoch': 1}, 'saved')", True),
-        ("torch.jit.save(torch.jit.script(net), 'saved')", False),
+        ("torch.jit._script.script(net).save('saved')", False),
         (
             "n = torch.export.Dim('n'); x = torch.ones(2, 4); "
             "program = torch.export.export(net, (x,), {'gain': x + 1}, dynamic_shapes=({0: n}, {0: n})); "
@@ -196,7 +221,7 @@ class Casting(torch.nn.Module):
 def test_a_graph_traced_in_half_precision_runs_in_fp32(tmp_path, kind, dtype):
     net, x, path = Casting(dtype).eval().requires_grad_(False), torch.randn(2, 4), tmp_path / "saved.pt2"
     if kind == Format.TORCHSCRIPT:
-        torch.jit.trace(net, x.to(dtype)).save(path)
+        torch.jit._trace.trace(net, x.to(dtype)).save(path)
     else:
         torch.export.save(torch.export.export(net, (x.to(dtype),)), path)
     model = from_file(kind, {"path": path, "trust": False, "weights": None}, [])

@@ -20,7 +20,12 @@ from trtflow.usercode import keras_settings, sightings, statuses, variables
 from trtflow.usercode.hooks import when_imported
 
 # Native code opens files unseen by audit hooks, so the Python calls that lead there are wrapped.
-_NATIVE_READERS = {"safetensors": "safe_open", "torch.jit": "load", "h5py.h5f": "open"}
+_NATIVE_READERS = {
+    "safetensors": "safe_open",
+    "torch.jit": "load",
+    "torch.jit._serialization": "load",
+    "h5py.h5f": "open",
+}
 _SYSTEM_FOLDERS = ("/proc", "/sys", "/dev", "/etc")
 _STANDARD_LIBRARY = sysconfig.get_path("stdlib")
 _ZIPPED_LIBRARY = os.path.join(os.path.dirname(_STANDARD_LIBRARY), "python{}{}.zip".format(*sys.version_info))
@@ -120,6 +125,8 @@ def _audit(event: str, arguments: tuple[Any, ...]) -> None:
 
 
 def _wrap_reader(attribute: str, module: ModuleType) -> None:
+    if not hasattr(module, attribute):
+        return
     reader: Callable[..., Any] = getattr(module, attribute)
 
     @functools.wraps(reader, updated=())
@@ -212,6 +219,15 @@ def _never_run_users_bytecode() -> None:
     SourceFileLoader.get_code = get_code  # type: ignore[assignment,method-assign]
 
 
+def _fork_by_default(multiprocessing: ModuleType) -> None:
+    """Only a fork inherits the watchers, and from Python 3.14 on a DataLoader's workers would be none.
+
+    After `set_start_method`, the user's code could no longer call it.
+    """
+    if sys.platform == "linux":
+        multiprocessing.context._default_context._default_context = multiprocessing.get_context("fork")
+
+
 @functools.cache
 def _install(cache: Path) -> None:
     global _not_the_users
@@ -221,6 +237,7 @@ def _install(cache: Path) -> None:
     variables.watch(_asked_by_the_user)
     for module, attribute in _NATIVE_READERS.items():
         when_imported(module, functools.partial(_wrap_reader, attribute))
+    when_imported("multiprocessing", _fork_by_default)
     sys.meta_path.insert(0, _Imports)
     sys.meta_path.append(_FailedImports)
     sys.addaudithook(_audit)

@@ -46,10 +46,13 @@ def _code_in_torchscript(path: Path) -> str | None:
 
 
 def load_torchscript(path: Path, trust: bool) -> Any:
+    # PyTorch 2.16 no longer has it as torch.jit.load.
+    from torch.jit._serialization import load
+
     try:
         if not trust and (code := _code_in_torchscript(path)):
             raise needs_trust(path, code, _KEY)
-        return torch.jit.load(path, map_location="cpu")
+        return load(path, map_location="cpu")
     except RuntimeError as error:
         raise RecipeError(f"PyTorch cannot load {path.name}: {summary_of(error)}", key=_KEY) from error
 

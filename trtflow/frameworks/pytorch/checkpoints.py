@@ -59,6 +59,9 @@ def _unpickle(path: Path, trust: bool, key: str) -> Any:
             return torch.load(path, map_location="cpu", weights_only=True, mmap=is_zip)
         except pickle.UnpicklingError as error:
             classes = re.findall(r"GLOBAL (\S+)", str(error))
+            if not is_zip and "zipfile" in str(error):
+                what = "pickles in the format of PyTorch 1.5 and earlier, which this PyTorch cannot read safely"
+                raise needs_trust(path, what, key) from error
             if is_zip and classes:
                 classes = torch.serialization.get_unsafe_globals_in_checkpoint(path) or classes
             raise needs_trust(

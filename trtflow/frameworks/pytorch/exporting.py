@@ -50,10 +50,13 @@ def _with_dynamo(adapter: Adapter, example: tuple[Any, ...], axes: _Axes, opset:
 
 
 def _with_torchscript(adapter: Adapter, example: tuple[Any, ...], axes: _Axes, opset: int) -> ir.Model:
+    # PyTorch 2.16 no longer has it as torch.jit.trace.
+    from torch.jit._trace import trace
+
     is_scripted = isinstance(adapter.wrapped, torch.jit.ScriptModule)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         torch.onnx.export(
-            torch.jit.trace(adapter, example, check_trace=False, strict=False) if is_scripted else adapter,
+            trace(adapter, example, check_trace=False, strict=False) if is_scripted else adapter,
             example,
             str(Path(folder, "model.onnx")),
             dynamo=False,
