@@ -1,4 +1,5 @@
-PYTHON ?= python3
+WANTED := python$(shell cat .python-version)
+PYTHON ?= $(shell $(WANTED) -c '' 2>/dev/null && echo $(WANTED) || echo python3)
 BIN := .venv/bin
 
 .PHONY: demo test test-all lint

@@ -22,7 +22,7 @@ from trtflow.store.location import REMOTE_VARIABLE
 # Imports trtflow by its path, so another interpreter gets it without the packages that lie beside it.
 _BOOTSTRAP = """
 import sys
-if sys.version_info < (3, 11): sys.exit("trtflow needs Python 3.11 or newer, and this is " + sys.version.split()[0])
+if sys.version_info < (3, 12): sys.exit("trtflow needs Python 3.12 or newer, and this is " + sys.version.split()[0])
 from importlib.util import module_from_spec, spec_from_file_location
 if sys.path[0] == "": del sys.path[0]
 spec = spec_from_file_location("trtflow", sys.argv.pop())

@@ -1,12 +1,10 @@
 """What sections are made of. Templates only lay these out, since every run pays for compiling them."""
 
 from collections.abc import Callable, Collection, Sequence
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 MOST_ROWS = 200
 """Nobody reads more in one table, and a browser takes seconds over 10,000."""
-
-_Item = TypeVar("_Item")
 
 
 class Cell(NamedTuple):
@@ -37,8 +35,8 @@ class Fold(NamedTuple):
     is_open: bool = False
 
 
-def table(
-    headings: Sequence[str], items: Sequence[_Item], row: Callable[[_Item], Row], numbers: Collection[str] = ()
+def table[Item](
+    headings: Sequence[str], items: Sequence[Item], row: Callable[[Item], Row], numbers: Collection[str] = ()
 ) -> Table:
     """A row for each of the first items. `numbers` names the columns to align right; empty columns are dropped."""
 

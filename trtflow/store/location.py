@@ -3,12 +3,9 @@
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 from trtflow.errors import RecipeError
 from trtflow.units import parse_bytes, parse_seconds
-
-T = TypeVar("T")
 
 FORMAT = 1
 RECEIPTS = "receipts"
@@ -26,7 +23,7 @@ def cache_root() -> Path:
     return user_cache_path("trtflow", appauthor=False).resolve() / f"v{FORMAT}"
 
 
-def _setting(variable: str, default: str, parse: Callable[[str], T]) -> T:
+def _setting[T](variable: str, default: str, parse: Callable[[str], T]) -> T:
     try:
         return parse(os.environ.get(variable) or default)
     except ValueError as error:

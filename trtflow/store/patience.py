@@ -4,15 +4,12 @@ import threading
 from collections.abc import Callable
 from concurrent.futures import Future, wait
 from time import monotonic
-from typing import TypeVar
-
-T = TypeVar("T")
 
 STEP = 8 * 1024**2
 """The bytes that must move within the timeout."""
 
 
-def patiently(work: Callable[[], T], seconds: float, moved: Callable[[], int] = lambda: 0) -> T:
+def patiently[T](work: Callable[[], T], seconds: float, moved: Callable[[], int] = lambda: 0) -> T:
     """Raises TimeoutError once `seconds` pass without another STEP being `moved`. The thread is then abandoned."""
     outcome: Future[T] = Future()
 

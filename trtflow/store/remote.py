@@ -7,7 +7,7 @@ import threading
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from trtflow.errors import TrtflowError, is_full_disk, summary_of
 from trtflow.packages import require
@@ -17,8 +17,6 @@ from trtflow.store.location import FORMAT
 from trtflow.store.patience import STEP, patiently
 from trtflow.store.records import HASH, Record
 from trtflow.store.secrets import without_secrets
-
-T = TypeVar("T")
 
 _LARGEST_RECORD = 256 * 1024**2
 _RECORDS_AT_ONCE = 32
@@ -47,7 +45,7 @@ class Remote:
                     raise TrtflowError("nothing was ever pushed there, or it may not be read")
                 self._fs = fs
 
-    def _attempt(self, work: Callable[[], T], moved: Callable[[], int] = lambda: 0) -> T | None:
+    def _attempt[T](self, work: Callable[[], T], moved: Callable[[], int] = lambda: 0) -> T | None:
         """None for what is not there, and for everything once the remote is down."""
         if self.is_down:
             return None

@@ -4,7 +4,6 @@ import math
 import re
 from collections.abc import Mapping
 from dataclasses import replace
-from typing import TypeVar
 
 from trtflow.errors import RecipeError, did_you_mean
 from trtflow.signature import UNKNOWN, Profile, Sizes, Tensor, admits, corners, describe_shape
@@ -12,12 +11,11 @@ from trtflow.trtexec.arguments import Arguments, matches
 from trtflow.trtexec.network import NEEDS_THE_FILE, Network
 from trtflow.trtexec.shapes import Ranges, Shape, Shapes, spelled
 
-T = TypeVar("T")
 Bounds = tuple[tuple[int, ...], ...]
 """One axis: its (min, opt, max) in each profile."""
 
 
-def _entry_for(name: str, given: Mapping[str, T]) -> T | None:
+def _entry_for[T](name: str, given: Mapping[str, T]) -> T | None:
     return given.get(name, next((entry for pattern, entry in given.items() if matches(pattern, name)), None))
 
 
