@@ -16,6 +16,7 @@ from trtflow.errors import RecipeError, StageError
 from trtflow.frameworks.onnx_file import import_onnx
 from trtflow.graph import branches, cleaning, files
 from trtflow.graph.nodes import values_in
+from trtflow.graph.provenance import keep_only_source_modules
 from trtflow.graph.session import Session
 from trtflow.signature import SOURCE_MODULE
 
@@ -160,17 +161,27 @@ def test_a_window_beyond_its_input_shrinks(pool, size, window, ceil_mode_and_pad
     assert list(node.attributes.get_ints("kernel_shape")) == [window if pad else min(size, window)]
 
 
-def batch_norm(body):
+def convolution_then(body):
     statistics = {name: np.abs(graphs.normal(3, seed=seed)) + 0.5 for seed, name in enumerate("sbmv")}
-    text = f"g (float[n, 3, 4, 4] x) => (float[n, 3, 4, 4] y) {{ c = Conv(x, w) {body} }}"
+    text = f'g (float[n, 3, 4, 4] x) => (float[n, 3, 4, 4] y) {{ ["/stem/Conv"] c = Conv(x, w) {body} }}'
     proto = graphs.parse(text, w=graphs.normal(3, 3, 1, 1), **statistics)
-    return operators(cleaned(proto, {"x": graphs.normal(2, 3, 4, 4)}, tolerance=1e-5))["BatchNormalization"]
+    keep_only_source_modules(model := ir.from_proto(proto))
+    return cleaned(ir.to_proto(model), {"x": graphs.normal(2, 3, 4, 4)}, tolerance=1e-5)
+
+
+def batch_norm(body):
+    return operators(convolution_then(body))["BatchNormalization"]
 
 
 def test_batch_norm_is_fused_only_where_that_is_right():
     assert batch_norm("y = BatchNormalization(c, s, b, m, v)") == 0
     assert batch_norm("a = BatchNormalization(c, s, b, m, v) y = Conv(a, w)") == 1
     assert batch_norm("y, p, q = BatchNormalization<training_mode=1>(c, s, b, m, v)") == 1
+
+
+def test_a_convolution_keeps_its_name_and_module_when_it_takes_in_a_batch_norm():
+    (node,) = convolution_then('["/norm/BatchNormalization"] y = BatchNormalization(c, s, b, m, v)').graph
+    assert (node.name, node.metadata_props[SOURCE_MODULE]) == ("/stem/Conv", "stem")
 
 
 def test_random_draws_are_neither_folded_nor_merged():

@@ -69,6 +69,13 @@ def _only_in_inference(rule: Any) -> Any:
             is_fp32 = all(value.dtype == ir.DataType.FLOAT for value in node.inputs)
             return is_fp32 and not is_training and super().check(context, **matched)
 
+        def rewrite(self, op: Any, **matched: Any) -> Any:
+            """Recipes and layer times know the result by the node that does the work, and not by the norm."""
+            fused, product = super().rewrite(op, **matched), matched["inbound_out"].producer()
+            fused.producer().name = product.name
+            fused.producer().metadata_props.update(product.metadata_props)
+            return fused
+
     return Guarded().rule()
 
 
