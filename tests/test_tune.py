@@ -9,10 +9,12 @@ import pytest
 import trtflow
 from tests import graphs
 from trtflow.measure import racing
+from trtflow.pipeline.session import Share, session_for
 from trtflow.recipe.loading import with_changes
 from trtflow.search.objectives import Ratios, ratios_of
 from trtflow.search.options import ROUNDS, Option, Position, combined
 from trtflow.search.outcome import Tuned, write_recipe
+from trtflow.search.trials import Trials
 from trtflow.signature import Signature, Tensor
 
 IMAGES = Signature((Tensor("x", ("batch", 3, 224, 224), "float32"),), (Tensor("y", ("batch", 10), "float32"),))
@@ -99,6 +101,16 @@ def test_refusals_come_before_any_work(project):
     project.run("tune", "recipe.yaml").expect(2, "overwrites nothing")
     assert mine.read_text() == "mine"
     assert not list(project.cache.glob("*/records/*/*"))
+
+
+def test_a_build_that_outlasts_its_time_is_stopped(project, monkeypatch):
+    graphs.add_classifier(project)
+    project.write("hooks.py", "import threading\n\ndef stall(graph):\n    threading.Event().wait()\n")
+    monkeypatch.setenv("TRTFLOW_CACHE", str(project.cache))
+    with session_for(project / "recipe.yaml", (), None, device=0, share=Share()) as session:
+        trials = Trials(session, session.recipe, 0, session.observer)
+        with pytest.raises(trtflow.TrtflowError, match=r"interrupted|SIGKILL"):
+            trials.build({"cleanup.edit": "hooks.py:stall"}, [], "", is_validated=False, seconds=3)
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """A greedy search. In each round, every option races the best so far, and the winners are tried together."""
 
+import math
 import time
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
@@ -34,7 +35,7 @@ class Search:
         self, trials: Trials, origin: Position, start: Trial, deadline: float, tell: Callable[[str], None]
     ) -> None:
         self._trials, self._origin, self._start, self._deadline, self._tell = trials, origin, start, deadline, tell
-        self._tried: set[str] = set()
+        self._built: set[str] = set()
 
     def run(self, *, is_cautious: bool) -> None:
         self._is_cautious, self.best = is_cautious, self._start
@@ -68,10 +69,11 @@ class Search:
         """Where precision has to be repaired, only a validated engine is the one that `apply` would give."""
         return self._is_cautious or self.best.was_repaired or any(option.is_risky for option in options)
 
-    def _build(self, options: Sequence[Option]) -> Trial | None:
+    def _build(self, options: Sequence[Option], seconds: float = math.inf) -> Trial | None:
         """A pass of the cleanup has the label of the option that asks for it."""
         changes, is_validated = self._changes_to_try(options), self._needs_validating(options)
-        return self._trials.build(changes, self._origin.shapes, options[0].label, is_validated=is_validated)
+        shapes, label = self._origin.shapes, options[0].label
+        return self._trials.build(changes, shapes, label, is_validated=is_validated, seconds=seconds)
 
     def _build_all(self, steps: list[Step]) -> None:
         with ThreadPoolExecutor(max(1, usable_cores() // _CORES_PER_BUILD)) as threads:
@@ -82,13 +84,16 @@ class Search:
                 raise
 
     def _try_to_build(self, step: Step) -> None:
-        if time.monotonic() > self._deadline and step.option.label not in self._tried:
+        """An option that was built in time keeps its place when the search runs again."""
+        deadline = math.inf if step.option.label in self._built else self._deadline
+        if (seconds := deadline - time.monotonic()) <= 0:
             return
-        self._tried.add(step.option.label)
         try:
-            step.trial, step.outcome = self._build([step.option]), "does not apply"
+            step.trial, step.outcome = self._build([step.option], seconds), "does not apply"
         except TrtflowError as error:
-            self._note(step, f"broke: {_first_line(str(error))}")
+            self._note(step, f"broke: {_first_line(str(error))}" if time.monotonic() < deadline else step.outcome)
+        else:
+            self._built.add(step.option.label)
 
     def _is_a_gain(self, step: Step) -> bool:
         option, objective = step.option, self._origin.objective

@@ -1,6 +1,7 @@
 """Runs a recipe with some changes, as an ordinary cached run that publishes nothing."""
 
 import contextlib
+import math
 import threading
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -60,16 +61,20 @@ class Trials:
         self._example: list[str] = []
 
     @contextlib.contextmanager
-    def _opened(self, changes: Changes) -> Iterator[tuple[Session, Executor]]:
+    def _opened(self, changes: Changes, seconds: float = math.inf) -> Iterator[tuple[Session, Executor]]:
+        """After `seconds`, whatever it runs is interrupted."""
         recipe = with_changes(self._start, changes)
         with session_for(recipe, (), self._observer, device=self._device, share=Share()) as session:
             with self._lock:
                 if self._is_stopped:
                     raise StageError("interrupted")
                 self._under_way.append(session)
+            alarm = threading.Timer(min(seconds, threading.TIMEOUT_MAX), session.site.stop)
             try:
+                alarm.start()
                 yield session, Executor(session)
             finally:
+                alarm.cancel()
                 self._under_way.remove(session)
 
     def _run(self, session: Session, executor: Executor, until: str) -> tuple[Trial, Flow]:
@@ -89,9 +94,11 @@ class Trials:
             self._session.cache.pin(self._example)
             return self._compiled(trial, executor, shapes) if trial.has_passed else trial
 
-    def build(self, changes: Changes, shapes: list[Sizes], only_with: str, *, is_validated: bool) -> Trial | None:
+    def build(
+        self, changes: Changes, shapes: list[Sizes], only_with: str, *, is_validated: bool, seconds: float
+    ) -> Trial | None:
         """None if the cleanup pass `only_with` finds nothing to change."""
-        with self._opened(changes | _UNTIMED) as (session, executor):
+        with self._opened(changes | _UNTIMED, seconds) as (session, executor):
             passes = self._run(session, executor, "cleanup")[0].cleanup["passes"]
             if any(each["pass"] == only_with and each.get("places") == 0 for each in passes):
                 return None

@@ -12,7 +12,7 @@ from trtflow.cli import options
 @click.command()
 @click.argument("recipe")
 @click.option("--objective", default="latency", metavar="WHAT", help="latency (the default), throughput or memory.")
-@click.option("--time", default="5min", metavar="LIMIT", help="After this, no further option is tried. Default: 5min.")
+@click.option("--time", default="5min", metavar="LIMIT", help="How long options may be built for. Default: 5min.")
 @click.option("--out", metavar="FILE", help="The recipe to write. Default: RECIPE's name with .tuned.")
 @click.option("--variant", metavar="NAME", help="The precision to start from. Default: the recipe's first.")
 @click.option("--change-io", is_flag=True, help="Also try other types and layouts for the inputs and outputs.")
