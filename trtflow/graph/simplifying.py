@@ -60,8 +60,8 @@ def _shrink_window(node: ir.Node) -> None:
         attributes.pop("strides", None)
 
 
-def _only_in_inference(rule: Any) -> Any:
-    class Guarded(rule):  # type: ignore[misc]
+def _batch_norm_rule(rule: Any) -> Any:
+    class Mended(rule):  # type: ignore[misc]
         def check(self, context: Any, **matched: Any) -> Any:
             node = matched["batchnorm_out"].producer()
             is_training = node.attributes.get_int("training_mode") or len(node.outputs) > 1
@@ -76,7 +76,7 @@ def _only_in_inference(rule: Any) -> Any:
             fused.producer().metadata_props.update(product.metadata_props)
             return fused
 
-    return Guarded().rule()
+    return Mended().rule()
 
 
 @functools.cache
@@ -84,7 +84,7 @@ def _rules() -> dict[str, list[Any]]:
     """By the operator that each ends in."""
     fusions = (fuse.FuseBatchNormIntoConv, fuse.FuseBatchNormIntoConvTranspose, fuse.FuseBatchNormIntoGemm)
     return {
-        "BatchNormalization": [_only_in_inference(rule) for rule in fusions],
+        "BatchNormalization": [_batch_norm_rule(rule) for rule in fusions],
         "Reshape": [common.reshape_reshape_rule],
         "Slice": [common.collapse_slice_rule, common.collapse_slice2_rule],
         "Unsqueeze": [common.unsqueeze_unsqueeze_rule],

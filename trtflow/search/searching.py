@@ -16,6 +16,7 @@ from trtflow.signature import Json, Signature
 _SECONDS_PER_FIGURE = 0.1
 _SECONDS_TO_CONFIRM = 0.3
 _CORES_PER_BUILD = 2
+_OUT_OF_TIME = "out of time"
 
 
 @dataclass
@@ -23,7 +24,7 @@ class Step:
     """What came of an option."""
 
     option: Option
-    outcome: str = "out of time"
+    outcome: str = _OUT_OF_TIME
     ratios: Ratios | None = None
     trial: Trial | None = None
 
@@ -91,7 +92,7 @@ class Search:
         try:
             step.trial, step.outcome = self._build([step.option], seconds), "does not apply"
         except TrtflowError as error:
-            self._note(step, f"broke: {_first_line(str(error))}" if time.monotonic() < deadline else step.outcome)
+            self._note(step, f"broke: {_first_line(str(error))}" if time.monotonic() < deadline else _OUT_OF_TIME)
         else:
             self._built.add(step.option.label)
 
