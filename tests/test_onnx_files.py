@@ -155,3 +155,13 @@ def test_an_input_or_output_that_numpy_lacks_is_refused(project):
     graphs.save(project / "model.onnx", "g (float[2, 4] x) => (bfloat16[2, 4] y) { y = Cast<to = 16>(x) }")
     project.recipe("model: {path: model.onnx}")
     project.check().expect(2, "`y` is bfloat16", "float32 inputs and outputs")
+
+
+def test_stfts_of_signals_with_two_axes_are_built(project):
+    text = """g (float[2,256] x) => (float[2,7,9,2] y) {
+        first = STFT(x, step, window) flat = Flatten(first) short = Slice(flat, start, end, axis)
+        y = STFT(short, step, window) }"""
+    numbers = {"step": np.int64(8), "start": [0], "end": [64], "axis": [1]}
+    graphs.save(project / "model.onnx", text, window=np.hanning(16).astype(np.float32), **numbers)
+    project.recipe("{model: {path: model.onnx}, build: {precision: fp32}}")
+    assert project.publish().expect(0).variant["accuracy"][0]["passed"]

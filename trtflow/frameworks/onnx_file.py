@@ -20,6 +20,7 @@ from trtflow.graph.provenance import keep_only_source_modules
 from trtflow.graph.session import Session, lacks_an_operator
 from trtflow.graph.shapes import infer_shapes
 from trtflow.graph.sidecars import attach_weights
+from trtflow.graph.signals import complete_signals
 from trtflow.signature import UNKNOWN, Json, Signature, Sizes, Tensor
 
 
@@ -58,6 +59,7 @@ def import_onnx(path: Path) -> ir.Model:
         normalize(model)
         check(model, with_shapes=False)
         infer_shapes(model)
+        complete_signals(model)
         check(model)
     except (*INVALID, ValueError, RuntimeError) as error:
         message = f"{path.name} is not valid ONNX ({summary_of(error)}); export it again"

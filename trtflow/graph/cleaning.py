@@ -31,6 +31,7 @@ from trtflow.graph.rewrites.sequence_first import put_sequence_first
 from trtflow.graph.rewrites.tanh_gelu import approximate_gelu
 from trtflow.graph.selections import select_early
 from trtflow.graph.shapes import infer_shapes
+from trtflow.graph.signals import complete_signals
 from trtflow.graph.simplifying import simplify
 from trtflow.graph.transposes import merge_transposes
 from trtflow.signature import SOURCE_MODULE, Profile
@@ -135,6 +136,7 @@ class Cleaner:
         self._run("inline functions and constants", normalize)
         self._run("check the exported graph", lambda model: check(model, with_shapes=False))
         self._run("infer shapes", infer_shapes)
+        self._run("complete STFT signals", complete_signals)
         if inputs or outputs:
             self._run("cut", lambda model: cut(model, inputs, outputs))
         if hook:
