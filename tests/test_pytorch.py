@@ -2,6 +2,7 @@
 
 import collections
 import dataclasses
+import importlib.util
 import subprocess
 import sys
 
@@ -200,6 +201,15 @@ def test_left_padding_that_the_exporter_gets_wrong_is_explained(project):
     project.recipe("{model: {hub: gpt}, data: left.npz, build: {profiles: {batch: 2, sequence: 8}}}")
     project.check().expect(1, "left padding", "attn_implementation: eager")
     project.check("--set", "model.args.attn_implementation=eager").expect(0)
+
+
+@pytest.mark.slow
+def test_a_hub_model_that_needs_a_missing_package_is_the_machines_fault(project):
+    if importlib.util.find_spec("timm"):
+        pytest.skip("timm is installed")
+    project.write("net/config.json", '{"model_type": "timm_wrapper", "architecture": "resnet18"}')
+    project.recipe("{model: {hub: net}}")
+    project.check().expect(3, "pip install timm")
 
 
 class Casting(torch.nn.Module):
