@@ -19,6 +19,7 @@ from trtflow.frameworks.inputs import merge_inputs
 from trtflow.frameworks.keras import opening as keras_opening
 from trtflow.frameworks.keras.backend import settle_backend
 from trtflow.graph import interface
+from trtflow.graph.indices import with_index_range
 from trtflow.signature import Json, Signature, Sizes, Tensor
 from trtflow.usercode.calling import resolve, seed_everything, users_fault
 from trtflow.usercode.sightings import depend_on
@@ -122,6 +123,7 @@ class Source:
         graph, facts = self._model.export(native, sizes, options)
         interface.declare_inputs(graph, native.inputs)
         interface.make_channels_first(graph, self._channels_first)
+        inputs = [with_index_range(tensor, graph) for tensor in inputs]
         return graph, interface.describe_outputs(graph, inputs), facts
 
     def run(self, inputs: Arrays) -> Arrays:

@@ -25,7 +25,7 @@ def _input(tensor: Tensor) -> str:
         fields += f", range: [{tensor.range[0]}, {tensor.range[1]}]"
     needs_range = tensor.dtype.startswith("int") and not tensor.range and "mask" not in tensor.name
     return f"  {_text(tensor.name)}: {{{fields}}}" + (
-        "  # generated as 0 or 1; `range` widens that" if needs_range else ""
+        "  # `range: [low, high]` sets its generated values" if needs_range else ""
     )
 
 
