@@ -212,6 +212,31 @@ def test_a_hub_model_that_needs_a_missing_package_is_the_machines_fault(project)
     project.check().expect(3, "pip install timm")
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("exporter", ["dynamo", "torchscript"])
+def test_pytorchs_own_encoder_passes_with_padding(project, exporter):
+    project.write(
+        "net.py",
+        """
+        from torch import nn
+
+        class Net(nn.Module):
+            def __init__(self):
+                super().__init__()
+                self.encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(16, 2, 32, batch_first=True), 2)
+
+            def forward(self, x, attention_mask):
+                return self.encoder(x, src_key_padding_mask=attention_mask == 0)
+        """,
+    )
+    project.recipe("""
+        model: {factory: net.py:Net}
+        inputs: {x: {shape: [batch, 12, 16]}, attention_mask: {shape: [batch, 12], dtype: int64}}
+        build: {profiles: {batch: [1, 2, 4]}}
+    """)
+    assert project.check("--set", f"export.exporter={exporter}").expect(0).variant["accuracy"][0]["passed"]
+
+
 class Casting(torch.nn.Module):
     """Casts back to its own type, holds a constant in it, and has the number of that type as a size."""
 

@@ -31,6 +31,8 @@ class TorchModel(Model):
 
     def run(self, inputs: Arrays) -> Arrays:
         adapter = self._adapted(inputs)
+        # nn.Transformer's fast path cannot be exported, and zeroes padded positions, which training never does.
+        torch.backends.mha.set_fastpath_enabled(False)
         # Copies both ways: a model may write to its input, or return a buffer that it writes to again.
         with running_on(inputs), torch.no_grad():
             outputs = adapter(*(torch.tensor(array) for array in inputs.values()))
@@ -50,6 +52,7 @@ class TorchModel(Model):
             raise MachineError(f"this build of {self.title} cannot use the GPU")
         torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = precision == "tf32"
         torch.backends.cudnn.benchmark = True
+        torch.backends.mha.set_fastpath_enabled(True)
         adapter = self._adapted(inputs)
         adapter.compute_type = torch.float32 if precision in ("fp32", "tf32") else torch.float16
         adapter.to("cuda", adapter.compute_type)
