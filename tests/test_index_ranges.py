@@ -5,9 +5,10 @@ import onnx_ir as ir
 import pytest
 
 from tests import graphs
+from trtflow.accuracy.generated import generate
 from trtflow.graph.indices import with_index_range
 from trtflow.graph.normal_form import normalize
-from trtflow.signature import Tensor
+from trtflow.signature import Signature, Tensor
 
 TABLES = {"large": graphs.normal(300, 4), "small": graphs.normal(7, 4), "sizes": np.arange(9), "one": np.int64(1)}
 
@@ -30,6 +31,12 @@ def test_a_range_is_found_only_where_every_use_allows_it(dtype, body, expected):
     normalize(model)
     assert with_index_range(Tensor("ids", (2, 3), dtype), model).range == expected
     assert with_index_range(Tensor("ids", (2, 3), dtype, (1, 2)), model).range == (1, 2)
+
+
+def test_ids_hold_padding_only_where_no_mask_tells_of_it():
+    ids, mask = Tensor("ids", (8, 100), "int64", (0, 50000)), Tensor("attention_mask", (8, 100), "int64")
+    assert 0.08 < np.mean(generate(Signature((ids,)), {})["ids"] == 0) < 0.17
+    assert np.mean(generate(Signature((ids, mask)), {})["ids"] == 0) < 0.01
 
 
 def test_an_overflow_that_only_later_tokens_cause_is_seen_without_data(project):

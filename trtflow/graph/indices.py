@@ -37,9 +37,17 @@ def _fewest_rows(ids: ir.Value) -> int | None:
     return min(tables, default=None)
 
 
+def with_rows(tensor: Tensor, rows: int | None) -> Tensor:
+    """With the range of a table's ids, as far as its type holds them."""
+    if not rows:
+        return tensor
+    is_integer = np.dtype(tensor.dtype).kind in "iu"
+    return dataclasses.replace(tensor, range=(0, min(rows - 1, np.iinfo(tensor.dtype).max) if is_integer else rows - 1))
+
+
 def with_index_range(tensor: Tensor, model: ir.Model) -> Tensor:
     """Generated ids then reach the whole of an embedding, and not only its first two rows."""
     if tensor.range or tensor.values or np.dtype(tensor.dtype).kind not in "iu":
         return tensor
     rows = next((_fewest_rows(value) for value in model.graph.inputs if value.name == tensor.name), None)
-    return dataclasses.replace(tensor, range=(0, min(rows - 1, np.iinfo(tensor.dtype).max))) if rows else tensor
+    return with_rows(tensor, rows)

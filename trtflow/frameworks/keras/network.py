@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +9,7 @@ from trtflow.accuracy.generated import Arrays
 from trtflow.errors import RecipeError
 from trtflow.frameworks.contract import name_outputs
 from trtflow.frameworks.keras import policies, weights
+from trtflow.graph.indices import with_rows
 from trtflow.signature import UNKNOWN, Tensor
 from trtflow.usercode.calling import users_fault
 
@@ -79,7 +79,7 @@ class Network:
         self._inputs, self._outputs = _symbolic(model, "input"), _symbolic(model, "output")
         tensors = [tensor for _, tensor in _leaves(self._inputs)]
         self.declared_inputs = [
-            replace(declared(name, tensor), range=self._range_of(tensor))
+            self._with_ids(declared(name, tensor), tensor)
             for name, tensor in zip(_names(self._inputs), tensors, strict=True)
         ]
         if stateful := [layer.name for layer in self.recurrent_layers if layer.stateful]:
@@ -89,11 +89,11 @@ class Network:
                 key="model",
             )
 
-    def _range_of(self, tensor: Any) -> tuple[int, int] | None:
-        """Keras takes the ids of an Embedding as floats by default, and generated floats would be negative."""
+    def _with_ids(self, described: Tensor, tensor: Any) -> Tensor:
+        """Keras also takes an Embedding's ids as floats, and its exported lookup hides their range."""
         embeddings = (layer for layer in self.model.layers if isinstance(layer, self.library.layers.Embedding))
         sizes = [layer.input_dim for layer in embeddings if getattr(layer, "input", None) is tensor]
-        return (0, min(sizes) - 1) if sizes and "float" in str(tensor.dtype) else None
+        return with_rows(described, min(sizes, default=None))
 
     @property
     def recurrent_layers(self) -> list[Any]:
