@@ -237,6 +237,23 @@ def test_pytorchs_own_encoder_passes_with_padding(project, exporter):
     assert project.check("--set", f"export.exporter={exporter}").expect(0).variant["accuracy"][0]["passed"]
 
 
+@pytest.mark.slow
+def test_a_graph_that_one_exporter_gets_wrong_points_to_the_other(project):
+    project.write(
+        "net.py",
+        """
+        import torch
+
+        class Net(torch.nn.Module):
+            def forward(self, x):
+                return x * (3 if torch.compiler.is_exporting() else 2)
+        """,
+    )
+    project.recipe("{model: {factory: net.py:Net}, inputs: {x: {shape: [2, 4]}}}")
+    project.check().expect(1, "export is the first stage that diverges", "exporter: torchscript")
+    project.check("--set", "export.exporter=torchscript").expect(0)
+
+
 class Casting(torch.nn.Module):
     """Casts back to its own type, holds a constant in it, and has the number of that type as a size."""
 

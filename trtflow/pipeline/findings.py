@@ -65,6 +65,8 @@ def _faults_of_the_exporter(rows: list[Json], exported: Json) -> Iterator[str]:
             "and its exporter an average. Pad on the right, or give attention a float mask: for a hub model, add "
             "`args: {attn_implementation: eager}` under `model`."
         )
+    elif exported.get("exporter") == "dynamo":
+        yield "PyTorch's other exporter may get it right: add `export: {exporter: torchscript}` to the recipe."
     if reason := exported.get("exporters_that_failed", {}).get("dynamo"):
         yield f"The TorchScript exporter made this graph, since the dynamo one, which bakes in less, failed: {reason}"
 
