@@ -34,6 +34,23 @@ def test_a_small_fault_in_the_fp32_graph_does_not_hide_behind_a_wide_gate(projec
     project.check("--set", "cleanup.edit=fix.py:edit", "--set", "validate.max_error=0.01").expect(0)
 
 
+def test_operators_that_tensorrt_lacks_in_a_type_stay_in_fp32(project):
+    text = """g (float[batch, 4, 8, 8] x) => (float[batch, 1, 64, 4] y) {
+        a = Conv(x, w) [up] b = ConvTranspose(a, w) [mish] c = Mish(b) [swish] d = HardSwish(c) [celu] e = Celu(d)
+        f = Conv(e, w) h = Reshape(f, steps) [gru] y = GRU<hidden_size=4>(h, g, g) }"""
+    weights = {"w": graphs.normal(4, 4, 1, 1) / 2, "g": graphs.normal(1, 12, 4) / 2, "steps": [0, 64, 4]}
+    prepare(project, graphs.parse(text, 22, **weights), x=graphs.normal(12, 4, 8, 8))
+    fp16, bf16 = project.publish("--set", "build.precision=[fp16, bf16]").expect(0).result["variants"]
+    assert [name for name, why in kept(fp16).items() if "does not build" in why] == ["celu"]
+    assert [name for name, why in kept(bf16).items() if "does not build" in why] == [
+        "up",
+        "mish",
+        "swish",
+        "celu",
+        "gru",
+    ]
+
+
 def test_an_overflow_is_kept_in_fp32_or_else_found_and_reproduced(project):
     prepare(project, graphs.overflowing(gain=1e5), x=graphs.normal(12, 64))
     run = project.publish().expect(0, "67% float16, 33% float32")

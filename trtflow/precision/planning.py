@@ -22,6 +22,13 @@ from trtflow.signature import SOURCE_MODULE
 FP32 = ir.DataType.FLOAT
 TAKE_ANY_TYPE = {"Cast", "Shape", "Size"}
 _QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}
+_ONLY_IN_FP32 = {"Celu", "MeanVarianceNormalization"}
+_UNBUILDABLE = {
+    ir.DataType.FLOAT16: _ONLY_IN_FP32,
+    ir.DataType.BFLOAT16: _ONLY_IN_FP32
+    | {"ConvTranspose", "GlobalLpPool", "GRU", "HardSwish", "LpNormalization", "LpPool", "Mish"},
+}
+"""ONNX has them in that type, but TensorRT-RTX 1.6.1 builds its node test cases only in FP32."""
 _FP16_MAX = 65504.0
 _SAFE_MAX = _FP16_MAX / 2
 """Leaves room for inputs beyond the measured ones."""
@@ -89,6 +96,8 @@ def _lowering_of(node: ir.Node, opset: int, low: ir.DataType) -> Lowered | str:
         return "the model's file has quantized it already"
     if node.op_type in ("LSTM", "GRU", "RNN") and any(node.inputs[4:5]):
         return "TensorRT takes it with sequence lengths only in FP32"
+    if node.op_type in _UNBUILDABLE[low]:
+        return f"TensorRT does not build it in {low.name.lower()}"
     takes, gives = _type_variables(node.op_type, opset, low)
     inputs = {
         at: takes[min(at, len(takes) - 1)] for at, value in enumerate(node.inputs) if value and value.dtype == FP32
