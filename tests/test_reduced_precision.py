@@ -51,6 +51,15 @@ def test_operators_that_tensorrt_lacks_in_a_type_stay_in_fp32(project):
     ]
 
 
+def test_a_scan_builds_in_fp16(project):
+    text = """g (float[batch, 5, 8] x) => (float[batch, 8] y) { p = MatMul(x, w) start = ReduceMean<keepdims=0>(p, one)
+        y = Scan<num_scan_inputs=1, scan_input_axes=[1],
+            body = b (float[batch, 8] s, float[batch, 8] t) => (float[batch, 8] n) {
+            [step] m = MatMul(s, w) a = Add(m, t) n = Tanh(a) }>(start, p) }"""
+    prepare(project, graphs.parse(text, w=graphs.normal(8, 8) / 4, one=[1]), x=graphs.normal(12, 5, 8))
+    assert "Scan" in kept(project.publish().expect(0).variant)["step"]
+
+
 def test_an_overflow_is_kept_in_fp32_or_else_found_and_reproduced(project):
     prepare(project, graphs.overflowing(gain=1e5), x=graphs.normal(12, 64))
     run = project.publish().expect(0, "67% float16, 33% float32")

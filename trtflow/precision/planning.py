@@ -29,6 +29,7 @@ _UNBUILDABLE = {
     | {"ConvTranspose", "GlobalLpPool", "GRU", "HardSwish", "LpNormalization", "LpPool", "Mish"},
 }
 """ONNX has them in that type, but TensorRT-RTX 1.6.1 builds its node test cases only in FP32."""
+_IN_A_SCAN = "TensorRT does not build a Scan whose body changes type"
 _FP16_MAX = 65504.0
 _SAFE_MAX = _FP16_MAX / 2
 """Leaves room for inputs beyond the measured ones."""
@@ -194,6 +195,8 @@ def plan_lowering(
     """`pinned` nodes stay in FP32 for the given reason. `excluded` ones never do, if they can do otherwise."""
     on_data, fp16_range = _values_on_data(model), _Fp16Range(largest)
     statistics = normalization_nodes(model, on_data)
+    scans = [node for node in model.graph.all_nodes() if node.op_type == "Scan"]
+    scanned = {node for scan in scans for body in subgraphs(scan) for node in body.all_nodes()}
     plan = Plan({}, {})
     for node in model.graph.all_nodes():
         reads_floats = any(value and value.dtype == FP32 for value in node.inputs)
@@ -202,7 +205,7 @@ def plan_lowering(
         # In FP32 it gives the model the very values that it got without folding.
         if _is_preprocessing(node):
             continue
-        lowering = _lowering_of(node, model.opset_imports[""], low)
+        lowering = _IN_A_SCAN if node in scanned else _lowering_of(node, model.opset_imports[""], low)
         if isinstance(lowering, str):
             plan.kept[node] = lowering
             continue
