@@ -78,7 +78,12 @@ def test_static_inputs_get_no_shapes_and_shape_tensors_get_their_values():
 
 @pytest.mark.parametrize("tensor", [Tensor("a,b", ("n",), "float32"), Tensor("k", (1,), "int64", range=(1, 9))])
 def test_no_command_is_better_than_a_wrong_one(tensor):
-    assert trtexec_command(DEFAULTS, Signature((tensor,)), [{"n": (1, 2, 3)}]) is None
+    assert trtexec_command(DEFAULTS, Signature((tensor,)), [{"n": (1, 2, 3)}], ["k"]) is None
+
+
+def test_an_id_with_a_range_is_no_shape_tensor():
+    speaker = Tensor("speaker", (1,), "int64", range=(0, 9))
+    assert shlex.split(trtexec_command(DEFAULTS, Signature((speaker,)), [{}])) == START
 
 
 def test_a_hardware_compatibility_level_is_given():

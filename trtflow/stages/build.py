@@ -120,7 +120,7 @@ def run(job: Job) -> Outcome:
     build, signature = job.settings["build"], job.settings["signature"]
     plan, facts = _build_plan(job, job.inputs["graph"][0], Signature.from_json(signature), build["profiles"])
     facts |= {"signature": signature, "stripped": build["strip_weights"]}
-    facts["trtexec"] = trtexec_command(build, Signature.from_json(signature), build["profiles"])
+    facts["trtexec"] = trtexec_command(build, Signature.from_json(signature), build["profiles"], facts["shape_tensors"])
     weights = {"weights": job.inputs["graph"]} if build["strip_weights"] else {}
     return Outcome(facts, {"plan": [job.keep(plan)]} | weights)
 

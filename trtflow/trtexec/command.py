@@ -1,7 +1,7 @@
 """The trtexec command that repeats a build from its published graph."""
 
 import shlex
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import PurePath
 
 from trtflow.signature import Json, Profile, Signature, Tensor, corners
@@ -44,20 +44,17 @@ def _builder_flags(build: Json) -> Iterator[str]:
     yield from (f"--staticPlugins=./{PurePath(library).name}" for library in build["plugins"])
 
 
-def _may_be_a_shape_tensor(tensor: Tensor) -> bool:
-    """Only TensorRT knows whether such a `range` bounds shapes, and trtexec would fix it at 1 unless told."""
-    is_short_list = tensor.dtype.startswith("int") and len(tensor.shape) <= 1
-    return is_short_list and bool(tensor.range) and not (tensor.values or tensor.dimensions)
-
-
-def trtexec_command(build: Json, signature: Signature, profiles: Sequence[Profile]) -> str | None:
+def trtexec_command(
+    build: Json, signature: Signature, profiles: Sequence[Profile], shape_tensors: Collection[str] = ()
+) -> str | None:
     """For TensorRT 10.1 and later, quoted for a POSIX shell, to be run in the variant's folder.
 
     `build` is `builder_settings(...)["build"]`. None where the inputs' shapes cannot be put to trtexec for certain.
     """
     inputs = [tensor for tensor in signature.inputs if tensor.dimensions or tensor.values]
     has_unspellable_name = any(mark in tensor.name for tensor in inputs for mark in ",'")
-    if has_unspellable_name or any(map(_may_be_a_shape_tensor, signature.inputs)):
+    # trtexec would fix at 1 a shape tensor that has only a `range`.
+    if has_unspellable_name or any(t.name in shape_tensors and not t.values for t in signature.inputs):
         return None
     # The graph holds the precision and the I/O types. Another name for the plan keeps the bundle intact.
     words = ["trtexec", "--onnx=model.onnx", "--saveEngine=trtexec.plan", "--stronglyTyped"]
