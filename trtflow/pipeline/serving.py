@@ -66,6 +66,8 @@ def _explained(error: BaseException) -> TrtflowError:
         return error
     if isinstance(error, ModuleNotFoundError) and error.name:
         return missing_package(error.name.partition(".")[0])
+    if isinstance(error, ImportError):
+        return MachineError(summary_of(error))
     if is_full_disk(error):
         return MachineError(FULL_DISK)
     if isinstance(error, MemoryError):

@@ -67,8 +67,6 @@ def _load_from_anywhere(settings: Json) -> Any:
 def from_hub(settings: Json, outputs: list[str]) -> TorchModel:
     try:
         module, loading = _load_from_anywhere(settings)
-    except ImportError as error:
-        raise MachineError(f"cannot load the model: {summary_of(error)}", key="model.hub") from error
     except (OSError, ValueError, RuntimeError) as error:
         if "trust_remote_code" in str(error):
             message = "this model comes with its own code. If you trust its source, add `trust: true` under `model`."
