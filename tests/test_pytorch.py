@@ -189,6 +189,48 @@ def test_a_transformers_folder_with_a_dynamic_sequence(project):
 
 
 @pytest.mark.slow
+def test_a_config_that_names_a_head_which_was_never_saved(project):
+    python(
+        project,
+        """if True:
+        import transformers as t
+        config = t.BertConfig(vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
+        t.BertModel(config).save_pretrained("bare")
+        t.BertForSequenceClassification(config).save_pretrained("other")
+        config.architectures = ["BertForMaskedLM"]
+        config.save_pretrained("bare")
+        config.save_pretrained("other")
+    """,
+    )
+    project.recipe("""
+        model: {hub: bare}
+        build: {profiles: [{batch: 2, sequence: 8}]}
+    """)
+    outputs = project.check().expect(0).result["export"]["signature"]["outputs"]
+    assert [tensor["name"] for tensor in outputs] == ["last_hidden_state", "pooler_output"]
+    project.check("--set", "model.hub=other").expect(2, "would be random", "model.class")
+
+
+@pytest.mark.slow
+def test_a_pooler_that_was_never_saved_is_left_out(project):
+    python(
+        project,
+        """if True:
+        import transformers as t
+        config = t.BertConfig(vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
+        t.BertForMaskedLM(config).save_pretrained("bert")
+    """,
+    )
+    project.recipe("""
+        model: {hub: bert, class: AutoModel}
+        build: {profiles: [{batch: 2, sequence: 8}]}
+    """)
+    outputs = project.check().expect(0).result["export"]["signature"]["outputs"]
+    assert [tensor["name"] for tensor in outputs] == ["last_hidden_state"]
+    project.check("--set", "model.class=BertForSequenceClassification").expect(2, "bert.pooler", "would be random")
+
+
+@pytest.mark.slow
 def test_left_padding_that_the_exporter_gets_wrong_is_explained(project):
     python(
         project,

@@ -1,5 +1,6 @@
 """A transformers model, by id or folder."""
 
+import inspect
 from pathlib import Path
 from typing import Any
 
@@ -64,6 +65,31 @@ def _load_from_anywhere(settings: Json) -> Any:
     return loaded
 
 
+def _drop_unsaved_pooler(module: Any, missing: set[str]) -> None:
+    """A model that was trained without its pooler lacks the weights. No head reads a bare model's, or an encoder's."""
+    is_pair = getattr(module.config, "is_encoder_decoder", False) and hasattr(module, "encoder")
+    prefix, owner = ("encoder.", module.encoder) if is_pair else ("", module)
+    is_optional = "add_pooling_layer" in inspect.signature(type(owner)).parameters
+    pooler = getattr(owner, "pooler", None) if is_optional else None
+    if pooler is not None and (keys := pooler.state_dict(prefix=f"{prefix}pooler.").keys()) and keys <= missing:
+        owner.pooler = None
+
+
+def _random_weights(module: Any, loading: Json) -> list[str]:
+    missing = {key for key in loading["missing_keys"] if not key.endswith(_ONLY_FOR_TRAINING)}
+    _drop_unsaved_pooler(module, missing)
+    return sorted(missing & module.state_dict().keys())
+
+
+def _without_a_head(settings: Json) -> Any:
+    """None unless the weights are exactly those of the bare model: a config can name a head that was never saved."""
+    try:
+        module, loading = _load_from_anywhere(settings | {"class": "AutoModel"})
+    except ValueError:
+        return None
+    return None if _random_weights(module, loading) or loading["unexpected_keys"] else module
+
+
 def from_hub(settings: Json, outputs: list[str]) -> TorchModel:
     try:
         module, loading = _load_from_anywhere(settings)
@@ -73,13 +99,15 @@ def from_hub(settings: Json, outputs: list[str]) -> TorchModel:
             raise RecipeError(message, key="model.hub") from error
         kind = MachineError if "connect" in str(error).lower() else RecipeError
         raise kind(f"cannot load the model: {summary_of(error)}", key="model.hub") from error
-    missing = sorted(key for key in loading["missing_keys"] if not key.endswith(_ONLY_FOR_TRAINING))
-    if missing and not settings["weights"]:
-        raise RecipeError(
-            f"the model has no weights for {some_of(missing)}, which {type(module).__name__} "
-            "needs, so they would be random. Choose the class that it was trained as, or give model.weights.",
-            key="model.class" if settings["class"] else "model.hub",
-        )
+    if not settings["weights"] and (missing := _random_weights(module, loading)):
+        bare = None if settings["class"] else _without_a_head(settings)
+        if bare is None:
+            raise RecipeError(
+                f"the model has no weights for {some_of(missing)}, which {type(module).__name__} needs, so they "
+                "would be random. Name the class that it was trained as in model.class, or give model.weights.",
+                key="model.class" if settings["class"] else "model.hub",
+            )
+        module = bare
     model = TorchModel(prepared(module, settings), outputs)
     model.declared_inputs, model.inputs_are_binding = usual_inputs(module), False
     return model
