@@ -10,6 +10,7 @@ import onnx_ir as ir
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from onnx.reference import ReferenceEvaluator
 
 from tests import graphs
 from trtflow.errors import RecipeError, StageError
@@ -108,6 +109,24 @@ def test_small_integers_wrap_as_before(dtype, steps):
     model = cleaned(proto, {"x": np.array([[limits.min, limits.max, 0], [1, 100, limits.max - 50]], dtype)})
     inside = [value for value in values_in(model.graph) if not (value.is_graph_input() or value.is_graph_output())]
     assert all(value.dtype.numpy() != dtype for value in inside)
+
+
+@quick
+@given(st.sampled_from(["ReduceMax", "ReduceMin"]), st.integers(0, 3), st.sampled_from([-2.0, 0.0, 2.0]))
+def test_booleans_are_reduced_in_integers_even_where_there_are_none(operator, columns, threshold):
+    text = f"g (bool[4, n] x) => (bool[4, 1] y) {{ y = {operator}(x, axes) }}"
+    proto, mask = graphs.parse(text, axes=[1]), X[:, :columns] > threshold
+    model = cleaned(proto, *[{"x": mask}][:columns])
+    assert operators(model) == {"Cast": 1, operator: 1, "Greater": 1}
+    found = ReferenceEvaluator(ir.to_proto(model)).run(None, {"x": mask})[0]
+    np.testing.assert_array_equal(found[:, 0], mask.any(1) if operator == "ReduceMax" else mask.all(1))
+
+
+def test_a_scatter_into_small_integers_wraps_as_before():
+    text = 'g (uint8[3] x) => (uint8[3] y) { y = ScatterElements<reduction="add">(x, places, more) }'
+    proto = graphs.parse(text, places=[0, 0, 2], more=np.uint8([200, 200, 9]))
+    model = cleaned(proto, {"x": np.uint8([1, 2, 250])})
+    assert next(node for node in model.graph if node.op_type == "ScatterElements").outputs[0].dtype.name == "INT32"
 
 
 def test_quantization_is_left_alone():

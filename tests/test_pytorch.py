@@ -117,6 +117,16 @@ def test_an_input_or_a_repeated_tensor_can_be_an_output(project):
     assert [tensor["name"] for tensor in signature["outputs"]] == ["a", "b", "same"]
 
 
+@pytest.mark.parametrize("source", ["{factory: net.py:Net}", "{path: traced.pt}"])
+def test_arithmetic_on_masks_from_the_torchscript_exporter_builds(project, source):
+    sums = "m.cumsum(1) * m, x.cumsum(1), m.cumsum(1, dtype=torch.float32)"
+    with_forward(project, f"m = x > 0; return {sums}, m.amax(1), torch.maximum(m + (x < -1), m)")
+    python(project, "import net, torch; torch.jit._trace.trace(net.Net(), torch.ones(2, 4)).save('traced.pt')")
+    run = project.publish("--set", f"model={source}", "--set", "export.exporter=torchscript").expect(0)
+    outputs = run.result["export"]["signature"]["outputs"]
+    assert [tensor["dtype"] for tensor in outputs] == ["int64", "float32", "float32", "bool", "bool"]
+
+
 def test_a_reference_that_is_random_is_an_error(project):
     with_forward(project, "return torch.nn.functional.dropout(self.head(x), 0.5)")
     project.check("--set", "export.exporter=torchscript").expect(2, "differs between two runs")

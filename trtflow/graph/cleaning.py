@@ -10,6 +10,7 @@ from onnx_ir.passes import common
 
 from trtflow.errors import StageError, TrtflowError, summary_of
 from trtflow.graph import branches, interface
+from trtflow.graph.booleans import widen_booleans
 from trtflow.graph.casts import merge_cast_pairs
 from trtflow.graph.checking import check
 from trtflow.graph.cutting import cut
@@ -137,6 +138,7 @@ class Cleaner:
         self._run("check the exported graph", lambda model: check(model, with_shapes=False))
         self._run("infer shapes", infer_shapes)
         self._run("complete STFT signals", complete_signals)
+        self._run("widen booleans", widen_booleans)
         if inputs or outputs:
             self._run("cut", lambda model: cut(model, inputs, outputs))
         if hook:

@@ -16,7 +16,7 @@ from trtflow.graph.opsets import OLDEST_FOR_PASSES
 
 _T = ir.DataType
 _WIDER = {_T.UINT8: _T.INT32, _T.INT8: _T.INT32, _T.UINT16: _T.INT32, _T.INT16: _T.INT32, _T.UINT32: _T.INT64}
-_MAY_OVERFLOW = {"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Cast"}
+_MAY_OVERFLOW = {"Add", "Sub", "Mul", "Div", "Neg", "Abs", "Cast", "ScatterElements", "ScatterND"}
 _STAY_IN_RANGE = {
     *("Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Tile", "Concat", "Split"),
     *("Slice", "Gather", "GatherElements", "GatherND", "Pad", "Where", "Trilu", "DepthToSpace", "SpaceToDepth"),

@@ -21,6 +21,7 @@ from trtflow.signature import Json, Signature
 _Axes = dict[str, dict[int, str]]
 _Exporter = Callable[[Adapter, tuple[Any, ...], _Axes, int], ir.Model]
 _NEWEST_TORCHSCRIPT_OPSET = 20
+_FIRST_OPSET_WITH_CUMSUM = 11
 _WAYS_OUT = {
     "grouped_mm": "For a hub model, add `args: {experts_implementation: batched_mm}` under `model`.",
     "_detect_is_causal_mask": "Tell nn.Transformer whether its mask is causal, as with `tgt_is_causal=True`.",
@@ -49,10 +50,21 @@ def _with_dynamo(adapter: Adapter, example: tuple[Any, ...], axes: _Axes, opset:
     return graph
 
 
+def _cumsum(graph: Any, tensor: Any, axis: Any, dtype: Any = None) -> Any:
+    """The TorchScript exporter's own can keep the input's type, so that a running count of booleans is boolean."""
+    if dtype is not None and not dtype.node().mustBeNone():
+        asked = torch.onnx.JitScalarType(int(dtype.node().t("value")))
+        tensor = graph.op("Cast", tensor, to_i=asked.onnx_type())
+    elif (given := tensor.type().dtype()) is not None and not given.is_floating_point:
+        tensor = graph.op("Cast", tensor, to_i=int(ir.DataType.INT64))
+    return graph.op("CumSum", tensor, axis)
+
+
 def _with_torchscript(adapter: Adapter, example: tuple[Any, ...], axes: _Axes, opset: int) -> ir.Model:
     # PyTorch 2.16 no longer has it as torch.jit.trace.
     from torch.jit._trace import trace
 
+    torch.onnx.register_custom_op_symbolic("aten::cumsum", _cumsum, _FIRST_OPSET_WITH_CUMSUM)
     is_scripted = isinstance(adapter.wrapped, torch.jit.ScriptModule)
     with tempfile.TemporaryDirectory() as folder, torch.no_grad():
         torch.onnx.export(
