@@ -39,6 +39,11 @@ def python(project, program):
 
 
 @pytest.mark.slow
+def with_a_tiny_bert(project, *lines):
+    config = "config = t.BertConfig(vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2)"
+    python(project, "\n".join(["import transformers as t", config, *lines]))
+
+
 def test_torchscript_that_a_factory_loads_and_files_that_a_data_loader_reads_count(project):
     saving = "import torch; torch.jit._trace.trace(torch.nn.Linear(4, 4), torch.ones(2, 4)).save('saved.pt')"
     python(project, saving)
@@ -180,14 +185,7 @@ def test_a_whole_saved_model_goes_from_init_to_a_checked_graph(project, saving, 
 
 @pytest.mark.slow
 def test_a_transformers_folder_with_a_dynamic_sequence(project):
-    python(
-        project,
-        """if True:
-        import transformers as t
-        config = t.BertConfig(vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
-        t.BertModel(config).save_pretrained("bert")
-    """,
-    )
+    with_a_tiny_bert(project, 't.BertModel(config).save_pretrained("bert")')
     project.recipe("""
         model: {hub: bert}
         build: {precision: fp16, profiles: [{batch: [1, 2, 4], sequence: [4, 8, 16]}]}
@@ -200,17 +198,13 @@ def test_a_transformers_folder_with_a_dynamic_sequence(project):
 
 @pytest.mark.slow
 def test_a_config_that_names_a_head_which_was_never_saved(project):
-    python(
+    with_a_tiny_bert(
         project,
-        """if True:
-        import transformers as t
-        config = t.BertConfig(vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
-        t.BertModel(config).save_pretrained("bare")
-        t.BertForSequenceClassification(config).save_pretrained("other")
-        config.architectures = ["BertForMaskedLM"]
-        config.save_pretrained("bare")
-        config.save_pretrained("other")
-    """,
+        't.BertModel(config).save_pretrained("bare")',
+        't.BertForSequenceClassification(config).save_pretrained("other")',
+        'config.architectures = ["BertForMaskedLM"]',
+        'config.save_pretrained("bare")',
+        'config.save_pretrained("other")',
     )
     project.recipe("""
         model: {hub: bare}
@@ -223,14 +217,7 @@ def test_a_config_that_names_a_head_which_was_never_saved(project):
 
 @pytest.mark.slow
 def test_a_pooler_that_was_never_saved_is_left_out(project):
-    python(
-        project,
-        """if True:
-        import transformers as t
-        config = t.BertConfig(vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2)
-        t.BertForMaskedLM(config).save_pretrained("bert")
-    """,
-    )
+    with_a_tiny_bert(project, 't.BertForMaskedLM(config).save_pretrained("bert")')
     project.recipe("""
         model: {hub: bert, class: AutoModel}
         build: {profiles: [{batch: 2, sequence: 8}]}
