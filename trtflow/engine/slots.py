@@ -14,7 +14,7 @@ _CALLS_UNTIL_GIVING_UP = 7
 _CALLS_TO_REPLACE = 256
 """While another shape had none. A new graph costs as much as dozens of calls."""
 _QUICK_REPLACEMENTS = 16
-"""Each further one takes twice the calls: a capture keeps 150 kB of host memory, even once its graph is destroyed."""
+"""Each further one takes twice the calls: TensorRT-RTX leaks 157 kB when its kernels are saved after a capture."""
 _BINDINGS_COUNTED = 4096
 
 
