@@ -38,12 +38,12 @@ def python(project, program):
     subprocess.run([sys.executable, "-W", "ignore", "-c", program], cwd=project.folder, check=True)
 
 
-@pytest.mark.slow
 def with_a_tiny_bert(project, *lines):
     config = "config = t.BertConfig(vocab_size=99, hidden_size=32, num_hidden_layers=1, num_attention_heads=2)"
     python(project, "\n".join(["import transformers as t", config, *lines]))
 
 
+@pytest.mark.slow
 def test_torchscript_that_a_factory_loads_and_files_that_a_data_loader_reads_count(project):
     saving = "import torch; torch.jit._trace.trace(torch.nn.Linear(4, 4), torch.ones(2, 4)).save('saved.pt')"
     python(project, saving)
