@@ -87,6 +87,20 @@ def test_shapes_that_take_turns_reuse_the_contexts(engine):
     assert contexts_during([11, 8, 32, 9, 2]) <= first
 
 
+def test_kernels_are_saved_with_the_first_graphs_and_on_closing(engine, monkeypatch):
+    if not (kernels := engine._plan.kernels):
+        pytest.skip("only TensorRT-RTX compiles kernels at run time")
+    saves, keep = [], kernels.keep
+    monkeypatch.setattr(kernels, "keep", lambda: saves.append(keep()))
+    for size in [8, 9, 10] * 10:
+        for _ in range(300):
+            engine.run(batch(size))
+        assert engine.warm_up(batch(size))
+    assert len(saves) == 2
+    engine.close()
+    assert len(saves) == 3
+
+
 @pytest.mark.parametrize(("size", "profile"), [(1, 1), (2, 0), (5, 2), (32, 0)])
 def test_the_tightest_profile_is_taken(engine, size, profile):
     plan = engine._plan

@@ -13,8 +13,6 @@ _CALLS_UNTIL_GIVING_UP = 7
 """Another thread that waits for the whole GPU breaks a capture, so it is tried a few times."""
 _CALLS_TO_REPLACE = 256
 """While another shape had none. A new graph costs as much as dozens of calls."""
-_QUICK_REPLACEMENTS = 16
-"""Each further one takes twice the calls: TensorRT-RTX leaks 157 kB when its kernels are saved after a capture."""
 _BINDINGS_COUNTED = 4096
 
 
@@ -38,7 +36,8 @@ class Slots:
         """By profile, one that has lost its graph. A new context is slow to make."""
         self._demands: dict[Binding, _Demand] = {}
         self._calls, self._last_calls = 0, dict[Slot, int]()
-        self._replacements = 0
+        self._saves_left = max_graphs
+        """TensorRT-RTX leaks memory each time that its kernels are saved, so later ones wait until the plan closes."""
 
     def new(self, binding: Binding) -> Slot:
         engine = self._plan.engine
@@ -64,8 +63,7 @@ class Slots:
             self._demands.clear()
         self._demands[binding], earlier = demand, demand.calls
         demand.calls += calls
-        calls_to_replace = _CALLS_TO_REPLACE * 2 ** max(0, self._replacements - _QUICK_REPLACEMENTS)
-        if demand.calls >= calls_to_replace and not self._has_room_for(binding):
+        if demand.calls >= _CALLS_TO_REPLACE and not self._has_room_for(binding):
             self._drop_a_graph_unused_since(demand.since, binding)
             del self._demands[binding]
         is_due = demand.calls >= CALLS_UNTIL_HOT and earlier < _CALLS_UNTIL_GIVING_UP
@@ -81,7 +79,6 @@ class Slots:
             if self._last_calls[slot] < call and bool(binding.in_place) >= bool(newcomer.in_place):
                 del self._hot[binding], self._last_calls[slot]
                 self._demands.pop(binding, None)
-                self._replacements += 1
                 return slot.unbind() if self._spare.setdefault(slot.profile, slot) is slot else slot.close()
         return None
 
@@ -92,7 +89,8 @@ class Slots:
             self._stream.wait()
             if slot.binding and slot.capture():
                 self._hot[slot.binding], self._last_calls[slot] = self._general.pop(slot.profile), self._calls
-            if self._plan.kernels:
+            if self._plan.kernels and self._saves_left:
+                self._saves_left -= 1
                 self._plan.kernels.keep()
 
     def __iter__(self) -> Iterator[Slot]:
