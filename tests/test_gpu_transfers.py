@@ -85,15 +85,31 @@ def test_a_forked_process_can_read_a_result(engine):
     assert_right(batch(8, 1), engine.run(batch(8, 1)))
 
 
-def test_large_inputs_need_not_be_contiguous(engine):
-    inputs = {name: np.asfortranarray(array)[::-2] for name, array in batch(64).items()}
+@pytest.mark.parametrize("size", [4, 64])
+def test_large_inputs_need_not_be_contiguous(engine, size):
+    inputs = {name: np.asfortranarray(array)[::-2] for name, array in batch(size).items()}
     assert_right(inputs, engine.run(inputs))
 
 
+def test_halves_are_right_beside_whole_batches_and_other_threads(bundle):
+    def check(seed):
+        assert_right(inputs := batch((4, 16, 64, 37)[seed % 4], seed), engine.run(inputs))
+
+    with trtflow.Engine.load(bundle, split=[4, 16, 64], streams=2) as engine, ThreadPoolExecutor(3) as threads:
+        list(threads.map(check, range(60)))
+
+
+def test_a_batch_that_no_profile_takes_pins_no_memory(engine):
+    with pytest.raises(trtflow.InputError, match="no profile takes"):
+        engine.run(batch(65))
+    assert engine.footprint()["pinned"] == 0
+
+
+@pytest.mark.parametrize("size", [2, 8, 64])
 @pytest.mark.parametrize("pinned", [False, True])
-def test_map_keeps_the_order_though_the_caller_refills_one_buffer(engine, pinned):
-    batches = [batch(64, seed) for seed in range(9)]
-    buffers = engine.pinned_inputs(batches[0]) if pinned else batch(64)
+def test_map_keeps_the_order_though_the_caller_refills_one_buffer(engine, pinned, size):
+    batches = [batch(size, seed) for seed in range(9)]
+    buffers = engine.pinned_inputs(batches[0]) if pinned else batch(size)
 
     def refilled():
         for inputs in batches:

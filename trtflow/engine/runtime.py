@@ -98,7 +98,7 @@ class Engine:
                 extensions.refit(trt, logger, engine, Path(weights or file.with_suffix(".onnx")))
             # `map` and `split` overlap two lanes. A lane takes memory only once it is used.
             lanes = 2 * streams if self._split or streams == 1 else streams
-            self._lanes += [Lane(self._plan, self._cuda, max_graphs) for _ in range(lanes)]
+            self._lanes += [Lane(self._plan, max_graphs) for _ in range(lanes)]
 
     @property
     def inputs(self) -> dict[str, TensorInfo]:
@@ -258,14 +258,14 @@ class Engine:
         return halves if self._plan.takes(self._plan.extents(halves[0])) else []
 
     def _run_halves(self, lane: Lane, halves: list[Arrays], calls: int = 1) -> list[Call]:
-        """The second half crosses the bus while the GPU works on the first."""
+        """The second half is copied beside the first, and crosses the bus while the GPU works on that."""
         partner = self._lanes[self._lanes.index(lane) + self._streams]
         with partner.lock:
-            requests = [self._bound(lane, half, None) for half in halves]
+            first, second = (self._bound(lane, half, None) for half in halves)
             with self._cuda:
-                started = [
-                    each.start(r, self._wait, calls=calls) for each, r in zip((lane, partner), requests, strict=True)
-                ]
+                now = lane.prepare(first, self._wait, calls)
+                ahead = partner.prepare(second, self._wait, calls, is_ahead=True)
+                started = [lane.launch(now, self._wait), partner.launch(ahead, self._wait)]
                 lane.finish(self._wait)
                 partner.finish(self._wait)
         return started
