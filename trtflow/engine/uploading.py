@@ -17,6 +17,7 @@ from trtflow.engine import cuda
 DIRECT = 2**18
 """Below this, one copy of all inputs to pinned memory is quicker than the driver's own staging."""
 LARGE = 2**20
+"""Below this, an array is never copied in pieces."""
 _WORTH_WAITING_FOR = 2**22
 """Below this, waking helpers costs more than they save, unless the caller has other work meanwhile."""
 _PIECE = 2**21
